@@ -1,0 +1,3 @@
+from evokm_node.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,37 @@
+"""The `evokm` command. A command's module is imported only when it runs, so all start quickly."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from evokm_node.cli.parser import build
+from evokm_node.errors import EvokmError, MissingExtraError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = build().parse_args(arguments)
+    # We run one BLAS thread to a task. Said before NumPy loads, that also saves starting the rest.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from evokm_ports import PortError
+
+    module, function = args.run.split(":")
+    try:
+        getattr(import_module(f"{__name__}.{module}"), function)(args)
+        sys.stdout.flush()
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # such as `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except MemoryError:
+        cause = "out of memory"
+    except (EvokmError, MissingExtraError, PortError) as error:
+        cause = str(error)
+    print(f"evokm: {cause}", file=sys.stderr)
+    return 1

@@ -1,0 +1,291 @@
+"""Every command and flag."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from argparse import ArgumentParser, BooleanOptionalAction, RawDescriptionHelpFormatter
+from pathlib import Path
+from typing import Any
+
+from evokm_node import __version__
+from evokm_node.tuning.settings import Tuning
+
+COLS = "names, numbers from 1, ranges and patterns, such as 1-12, q1,q2 or 'speed*'"
+MAPPING = "such as /robot/reaching, or just reaching; needless if there is only one"
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError
+    return float(text)
+
+
+def count(text: str) -> int:
+    return int(positive(str(int(text))))
+
+
+def build() -> ArgumentParser:
+    parser = ArgumentParser(
+        "evokm",
+        description="A robot learning node: self-tuning LS-SVMs on named ports.",
+        epilog="Start with `evokm demo`. Every command has --help, with examples.",
+    )
+    parser.add_argument("--version", action="version", version=f"evokm {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for add in (_running, _offline, _operating, _ports):
+        add(commands)
+    return parser
+
+
+def _command(commands: Any, name: str, run: str, summary: str, *examples: str) -> ArgumentParser:
+    parser: ArgumentParser = commands.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog="examples:\n" + "\n".join(f"  evokm {example}" for example in examples),
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(run=run)
+    return parser
+
+
+def _json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _network(parser: ArgumentParser, timeout: float = 5.0) -> None:
+    add = parser.add_argument_group("network").add_argument
+    add("--name-server", metavar="URL", help="default: $EVOKM_NAME_SERVER or tcp://127.0.0.1:7600")
+    add("--keys", metavar="FILE", help="our secret key file (default: $EVOKM_KEYS)")
+    add("--insecure", action="store_true", help="listen beyond loopback without keys")
+    add("--timeout", type=positive, default=timeout, metavar="S", help=f"default: {timeout:g}")
+
+
+def _reading(parser: ArgumentParser, columns: str = "", required: bool = True) -> None:
+    add = parser.add_argument_group("reading recordings").add_argument
+    if "x" in columns:
+        add("--inputs", metavar="COLS", required=required, help=COLS)
+    if "y" in columns:
+        add("--outputs", metavar="COLS", required=required, help="likewise")
+        add(
+            "--targets",
+            type=Path,
+            metavar="FILE",
+            help="take the outputs from here, paired by time",
+        )
+        add("--target-topic", metavar="TOPIC", help="take the outputs from this topic of the bag")
+        add(
+            "--keep-wild",
+            action="store_true",
+            help="keep rows with values far outside their column",
+        )
+    add("--topic", help="the topic of a ROS bag")
+    add("--time", metavar="COL", help="the column of stamps, if its name does not say so")
+    add("--delimiter", metavar="CHAR", help="a character, tab or space (default: detected)")
+    add("--decimal", choices=[".", ","], metavar="MARK", help=". or , (default: detected)")
+    add("--header", choices=["yes", "no"], help="whether the first row holds names")
+
+
+def _running(commands: Any) -> None:
+    p = _command(
+        commands, "demo", "demo:run", "watch a simulated robot learn, get damaged and recover",
+        "demo", "demo --monitor", "demo --damage tool --json",
+    )  # fmt: skip
+    p.add_argument("--damage", choices=["slip", "tool", "wear"], default="slip")
+    p.add_argument("--seed", type=int, default=0, help="builds another robot")
+    p.add_argument("--monitor", action="store_true", help="go slowly, and show it in the browser")
+    _json(p)
+
+    p = _command(commands, "serve", "node:serve", "run a node", "serve configs/reaching.yaml")
+    p.add_argument("config", type=Path)
+    p.add_argument("--check", action="store_true", help="only check the configuration")
+
+    p = _command(
+        commands, "replay", "replay:run", "send recordings to a live node, and report its error",
+        "replay arm.csv --inputs 1-4 --outputs 5-7",
+        "replay arm/ --inputs 1-4 --targets head/ --outputs 1-3 --realtime",
+    )  # fmt: skip
+    p.add_argument("data", type=Path, nargs="+")
+    p.add_argument("--mapping", help=MAPPING)
+    p.add_argument("--realtime", action="store_true", help="follow the recording's stamps")
+    p.add_argument("--rate", type=positive, metavar="HZ", help="send this many rows a second")
+    p.add_argument(
+        "--batch", type=count, default=50, help="rows predicted, then sent (default: 50)"
+    )
+    _json(p)
+    _reading(p, "xy")
+    _network(p, 30.0)
+
+    p = _command(commands, "monitor", "node:monitor", "serve a page that shows a node", "monitor")
+    p.add_argument("node", nargs="?", help="such as /robot; needless if there is only one")
+    p.add_argument("--port", type=int, default=7680, help="on 127.0.0.1 (default: 7680; 0: any)")
+    _network(p)
+
+
+def _offline(commands: Any) -> None:
+    p = _command(
+        commands, "tune", "tune:run", "find a model for a recording",
+        "tune arm.csv --inputs 1-4 --outputs 5-7 --save arm.evokm",
+        "tune arm.csv --inputs 'q*' --outputs fx,fy --test later.csv --plot pictures",
+        "tune housing.data --inputs 1-13 --outputs 14 --optimizer gp --folds shuffled",
+    )  # fmt: skip
+    p.add_argument("data", type=Path)
+    p.add_argument("--test", type=Path, metavar="FILE", help="report the error on this recording")
+    p.add_argument("--test-targets", type=Path, metavar="FILE", help="its outputs, like --targets")
+    p.add_argument("--save", type=Path, metavar="MODEL", help="write the model here")
+    p.add_argument(
+        "--validation", type=Path, metavar="FILE", help="stop early on it, or hold it out"
+    )
+    p.add_argument("--log", type=Path, metavar="FILE", help="log every individual; resumes from it")
+    p.add_argument("--plot", type=Path, metavar="FOLDER", help="draw pictures (the plot extra)")
+    p.add_argument("--period", action="append", default=[], metavar="NAME=P", help="an angle")
+    _json(p)
+    _reading(p, "xy")
+    add = p.add_argument_group("tuning").add_argument
+    for option in dataclasses.fields(Tuning):
+        kind, flag = str(option.type).split(" |")[0], "--" + option.name.replace("_", "-")
+        shown = "" if option.default is None else f" (default: {option.default})"
+        text = option.metadata["help"]
+        if kind == "bool":
+            add(flag, action=BooleanOptionalAction, default=option.default, help=text)
+        else:
+            parse, choices = {"int": int, "float": float}.get(kind, str), option.metadata["choices"]
+            add(
+                flag, type=parse, choices=choices or None, default=option.default, help=text + shown
+            )
+
+    p = _command(
+        commands, "predict", "predict:run", "print a model's predictions for a recording, as CSV",
+        "predict arm.evokm later.csv --inputs 1-4 > predicted.csv",
+    )  # fmt: skip
+    p.add_argument("model", type=Path)
+    p.add_argument("data", type=Path)
+    _reading(p, "x", required=False)
+
+    p = _command(
+        commands, "inspect", "inspect:run", "show how a recording is understood",
+        "inspect arm.csv", "inspect my_bag --topic /joint_states",
+    )  # fmt: skip
+    p.add_argument("data", type=Path)
+    _json(p)
+    _reading(p)
+
+    p = _command(
+        commands, "init", "init:run", "print a configuration for a recording or for live ports",
+        "init arm.csv --inputs 1-4 --outputs 5-7 > robot.yaml",
+        "init --input-port /arm/state:o --target-port /head/state:o > robot.yaml",
+    )  # fmt: skip
+    p.add_argument("data", type=Path, nargs="?")
+    p.add_argument("--input-port", metavar="PORT", help="a live output port with the inputs")
+    p.add_argument(
+        "--target-port", metavar="PORT", help="and one with the outputs (default: the same)"
+    )
+    p.add_argument("--name", default="/robot", help="of the node (default: /robot)")
+    p.add_argument("--mapping", default="main", help="its name (default: main)")
+    p.add_argument("--model", type=Path, help="a tuned model to start from")
+    _reading(p, "xy", required=False)
+    _network(p)
+
+    p = _command(
+        commands, "record", "record:run", "save what ports publish, as CSV that replay reads",
+        "record /arm/state:o /head/state:o --output run.csv --seconds 60",
+    )  # fmt: skip
+    p.add_argument("ports", nargs="+", metavar="PORT")
+    p.add_argument("--output", "-o", type=Path, required=True, metavar="FILE")
+    p.add_argument("--seconds", type=positive, help="stop after this long (default: at Ctrl-C)")
+    p.add_argument("--count", type=count, help="stop after this many messages")
+    _network(p)
+
+
+def _operating(commands: Any) -> None:
+    p = _command(commands, "status", "node:status", "show every mapping's state", "status --json")
+    p.add_argument("node", nargs="?", help="such as /robot (default: all)")
+    _json(p)
+    _network(p)
+
+    p = _command(commands, "retrain", "node:retrain", "start a search", "retrain reaching --wait")
+    p.add_argument("mapping", nargs="?", help=MAPPING)
+    p.add_argument("--wait", action="store_true", help="show its progress and its outcome")
+    _json(p)
+    _network(p)
+
+    p = _command(
+        commands, "control", "node:control",
+        "pause, pin, roll back or reset; show the history",
+        "control pause", "control rollback reaching --to 3", "control history",
+    )  # fmt: skip
+    ops = ["history", "versions", "pause", "resume", "pin", "unpin", "cancel", "rollback", "reset"]
+    p.add_argument("op", choices=ops)
+    p.add_argument("mapping", nargs="?", help=MAPPING)
+    p.add_argument("--to", type=count, metavar="VERSION", help="for rollback")
+    _json(p)
+    _network(p)
+
+    p = _command(
+        commands, "export", "transfer:export", "save a mapping's rows or its model",
+        "export reaching --rows rows.csv --model reaching.evokm",
+        "export --state state/reaching --rows rows.csv",
+    )  # fmt: skip
+    p.add_argument("mapping", nargs="?", help=MAPPING)
+    p.add_argument("--state", type=Path, metavar="FOLDER", help="read this instead of a live node")
+    p.add_argument("--rows", type=Path, metavar="CSV")
+    p.add_argument("--model", type=Path, metavar="FILE")
+    _network(p)
+
+    p = _command(
+        commands, "import", "transfer:import_", "give a live mapping exported rows, or a model",
+        "import reaching --model arm.evokm", "import reaching --rows rows.csv",
+    )  # fmt: skip
+    p.add_argument("mapping", nargs="?", help=MAPPING)
+    p.add_argument("--rows", type=Path, metavar="CSV")
+    p.add_argument("--model", type=Path, metavar="FILE")
+    _network(p, 30.0)
+
+    p = _command(
+        commands, "keys", "port:keys", "make CURVE keys; the node's is made with the first",
+        "keys keys operator", "keys keys controller --read-only",
+    )  # fmt: skip
+    p.add_argument("folder", type=Path)
+    p.add_argument("names", nargs="*", metavar="NAME")
+    p.add_argument("--read-only", action="store_true", help="these may only predict and read")
+
+    p = _command(commands, "names", "port:names", "run the name server alone", "names")
+    p.add_argument("--file", type=Path, help="keep the connections here over a restart")
+    _network(p)
+
+
+def _ports(commands: Any) -> None:
+    port = _command(commands, "port", "", "list, read, write and connect ports", "port list")
+    verbs = port.add_subparsers(title="verbs", metavar="VERB", required=True)
+
+    def verb(name: str, summary: str, example: str, *names: str, timeout: float = 5.0) -> Any:
+        p = _command(verbs, name, f"port:{name}_", summary, f"port {name} {example}".strip())
+        for argument in names:
+            p.add_argument(argument)
+        _network(p, timeout)
+        return p
+
+    _json(verb("list", "list the ports and their connections", ""))
+    p = verb("read", "print what an output port publishes, as JSON", "/robot/reaching/events:o")
+    p.add_argument("port", help="an output port; or a new name, for an input port to connect to")
+    p.add_argument("source", nargs="?", help="an output port to connect to the new name")
+    p.add_argument("--latest", action="store_true", help="skip to the newest message")
+    p.add_argument("--count", type=count, help="stop after this many")
+    p = verb(
+        "write", "publish lines of numbers or JSON from standard input", "/arm:o /reader:i", "port"
+    )
+    p.add_argument("target", nargs="?", help="an input port to connect to first")
+    p = verb(
+        "rpc", "send a request and print the reply", "/robot/reaching/predict:io 10 20 0 45", "port"
+    )
+    p.add_argument("message", nargs="*", help="JSON, numbers or words (default: standard input)")
+    verb(
+        "connect",
+        "connect an output port to an input port",
+        "/arm:o /robot/reaching/input:i",
+        "source",
+        "target",
+    )
+    verb("disconnect", "remove a connection", "/arm:o /robot/reaching/input:i", "source", "target")
+    verb("wait", "wait until a port exists", "/robot/cmd:i", "port", timeout=60.0)

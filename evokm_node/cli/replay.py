@@ -1,0 +1,105 @@
+"""`evokm replay`: each batch is predicted, then sent, so the reported error is honest."""
+
+from __future__ import annotations
+
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from evokm_node.arrays import Array
+from evokm_node.cli import data, remote
+from evokm_node.cli.output import note, print_json, print_table, progress_bar
+from evokm_node.client import Client
+from evokm_node.errors import EvokmError
+from evokm_node.machines.coding import Channel, errors
+from evokm_node.recordings.samples import Samples
+from evokm_ports import PortError
+from evokm_ports.wire import Message
+
+
+def run(args: Namespace) -> None:
+    if args.targets and len(args.data) > 1:
+        raise EvokmError("--targets goes with one recording")
+    recordings = [data.rows(args, path, args.targets) for path in args.data]
+    reports = []
+    with remote.client(args) as client:
+        for path, rows in zip(args.data, recordings, strict=True):
+            with progress_bar(path.name) as show:
+                reports.append({"file": str(path), **_replay(client, rows, args, show)})
+        status = client.settle()
+    figures = {key: status[key] for key in ("version", "drifts", "retunes", "faults")}
+    if args.json:
+        print_json(reports[-1] | figures | {"files": reports})
+    else:
+        print_table([list(reports[0]), *(list(report.values()) for report in reports)])
+        print(", ".join(f"{key} {value}" for key, value in figures.items()))
+
+
+def _replay(
+    client: Client, rows: Samples, args: Namespace, show: Callable[[int, int, str], None]
+) -> dict[str, Any]:
+    status = client.status()
+    x = rows.x[:, _order(rows.inputs, status["inputs"], "inputs")]
+    y = rows.labelled()[:, _order(rows.outputs, status["outputs"], "outputs")]
+    due = _timetable(rows, args)
+    began, at, predicted, measured = time.monotonic(), 0, [], []
+    counts = {"accepted": 0, "rejected": 0}
+    while at < len(x):
+        end = at + args.batch
+        if due is None:
+            client.settle()
+        else:
+            time.sleep(max(0.0, began + due[at] - time.monotonic()))
+            end = min(end, max(at + 1, int(np.searchsorted(due, time.monotonic() - began))))
+        try:
+            predicted += client.predict(x[at:end]).y
+            measured += y[at:end].tolist()
+        except PortError as error:
+            if error.code != "no_model":
+                raise
+        reply = client.train(x[at:end], y[at:end], None if rows.t is None else rows.t[at:end])
+        if reply["rejected"] and not counts["rejected"]:
+            note(f"the node rejects rows: {reply.get('first_flaw') or reply.get('reasons')}")
+        counts = {key: count + reply[key] for key, count in counts.items()}
+        at = end
+        show(min(at, len(x)), len(x), "")
+    error_of = _error(predicted, measured, client.status()) if predicted else None
+    return {"rows": len(x), **counts, "predicted": len(predicted), "nmse": error_of}
+
+
+def _order(ours: list[str], theirs: list[str], side: str) -> list[int]:
+    if len(ours) != len(theirs):
+        raise EvokmError(
+            f"the mapping has {len(theirs)} {side} ({', '.join(theirs)}), not {len(ours)}"
+        )
+    return (
+        [ours.index(n) for n in theirs] if sorted(ours) == sorted(theirs) else [*range(len(ours))]
+    )
+
+
+def _timetable(rows: Samples, args: Namespace) -> Array | None:
+    """Seconds after the start at which each row is due; None for as fast as the node goes."""
+    if args.rate:
+        return np.asarray(np.arange(len(rows.x)) / args.rate)
+    if not args.realtime:
+        return None
+    if rows.t is None:
+        raise EvokmError("--realtime needs stamps: name their column with --time, or give --rate")
+    return np.append(0, np.maximum(np.diff(rows.t), 0).cumsum())
+
+
+def _error(predicted: list[Any], measured: list[Any], status: Message) -> float:
+    pairs = zip(np.array(predicted, object).T, np.array(measured, object).T, strict=True)
+    each = [
+        (ours != theirs).mean()
+        if name in status["classes"]
+        else errors(
+            [Channel(name, status["periods"].get(name))],
+            *(c.astype(float)[:, None] for c in (ours, theirs)),
+        )[0]
+        for name, (ours, theirs) in zip(status["outputs"], pairs, strict=True)
+    ]
+    return float(np.mean(each))

@@ -1,0 +1,181 @@
+"""`evokm tune`: the thesis' lssvm-train, evokm_es and evokm_gp."""
+
+from __future__ import annotations
+
+import dataclasses
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evokm_node.arrays import Array
+from evokm_node.cli import data
+from evokm_node.cli.output import note, print_json, print_table, progress_bar
+from evokm_node.errors import EvokmError, require
+from evokm_node.machines.coding import errors, numbered
+from evokm_node.machines.model import Model
+from evokm_node.recordings.samples import Samples
+from evokm_node.tuning import tradeoffs
+from evokm_node.tuning.api import tune
+from evokm_node.tuning.settings import Tuning
+from evokm_node.tuning.tuner import Finding, Result
+
+ALIGNMENT = (
+    "warning: alignment ranks kernels unreliably. The thesis found it barely correlated with the "
+    "cross-validated error (table 8.1); prefer kfold."
+)
+
+
+def run(args: Namespace) -> None:
+    settings = {option.name: getattr(args, option.name) for option in dataclasses.fields(Tuning)}
+    tuning = Tuning(**settings)
+    if args.plot:
+        require("matplotlib", "plot")
+    if args.save and (args.save.is_dir() or not args.save.parent.is_dir()):
+        raise EvokmError(
+            f"cannot save the model as {args.save}: name a file in a folder that exists"
+        )
+    if tuning.objective == "alignment":
+        note(ALIGNMENT)
+    train = data.rows(args, args.data, args.targets)
+    test, outside = (
+        _like(train, args, path, targets) if path else None
+        for path, targets in ((args.test, args.test_targets), (args.validation, None))
+    )
+    with progress_bar("searching") as show:
+        result = tune(
+            train.x,
+            train.labelled(),
+            inputs=train.inputs,
+            outputs=train.outputs,
+            periods=_periods(args.period),
+            validation=(outside.x, outside.labelled()) if outside else None,
+            log=args.log,
+            progress=lambda done, total, error: show(done, total, f"error {error:.4g}"),
+            **settings,
+        )
+    if args.save:
+        result.model.save(args.save)
+    report = _report(result, train, tuning)
+    if test:
+        report |= _test(result.model, test)
+    if args.plot:
+        from evokm_node import plots
+
+        shown = test or train
+        measured = _as_values(result.model, shown)
+        for path in plots.draw(args.plot, result, tuning, shown.x, measured, unseen=bool(test)):
+            note(f"drew {path}")
+    print_json(report) if args.json else _show(report, tuning)
+
+
+def _like(train: Samples, args: Namespace, path: Path, targets: Path | None) -> Samples:
+    other = data.rows(args, path, targets)
+    for ours, theirs in ((train.inputs, other.inputs), (train.outputs, other.outputs)):
+        plain = [[channel.name for channel in numbered(p, len(ours))] for p in "xy"]
+        if len(ours) != len(theirs) or (ours != theirs and sorted(ours) == sorted(theirs)):
+            raise EvokmError(
+                f"{path} gives {', '.join(theirs)} for {', '.join(ours)}: choose by name"
+            )
+        if ours != theirs and ours not in plain and theirs not in plain:
+            note(f"{path}: taking {', '.join(theirs)} for {', '.join(ours)}")
+    return other
+
+
+def _periods(pairs: list[str]) -> dict[str, float]:
+    try:
+        periods = {name: float(value) for name, value in (pair.rsplit("=", 1) for pair in pairs)}
+        if all(0 < period < np.inf for period in periods.values()):
+            return periods
+    except ValueError:
+        pass
+    raise EvokmError(f"--period looks like wrist=360, not {' '.join(pairs)}")
+
+
+def _report(result: Result, train: Samples, tuning: Tuning) -> dict[str, Any]:
+    machines = [
+        described | _details(finding, result.model, tuning)
+        for described, finding in zip(result.model.describe(), result.findings, strict=True)
+    ]
+    return {
+        "rows_read": train.rows_read,
+        "rows_used": len(train.x),
+        "left_out": dict(train.left_out),
+        "cv_error": result.cv_error,
+        **machines[0],
+        "outputs": train.outputs,
+        "evaluations": result.evaluations,
+        "seconds": result.seconds,
+    } | ({"groups": machines} if len(machines) > 1 else {})
+
+
+def _details(finding: Finding, model: Model, tuning: Tuning) -> dict[str, Any]:
+    trials = finding.search.trials
+    details: dict[str, Any] = {
+        "failed": sum(not np.isfinite(trial.score.fitness) for trial in trials),
+        "stopped_by": finding.search.stopped_by,
+    }
+    if tuning.trade == "roc":
+        details["front"] = [
+            {
+                "specificity": 1 - p.cost,
+                "sensitivity": 1 - p.error,
+                "threshold": p.trial.candidate.threshold,
+            }
+            for p in finding.front
+        ]
+    elif tuning.trade:
+        details["front"] = [{tuning.trade: p.cost, "error": p.error} for p in finding.front]
+    if tuning.trade == "inputs":
+        factors: dict[str, float | None] = dict.fromkeys(model.inputs.names)
+        for owner, factor in zip(
+            model.inputs.owner, tradeoffs.importance(finding.best, finding.objective), strict=True
+        ):
+            name = model.inputs.names[owner]
+            factors[name] = max(filter(None, (factor, factors[name])), default=None)
+        details["importance"] = factors
+        details["dropped_inputs"] = [name for name, factor in factors.items() if factor is None]
+    return details
+
+
+def _as_values(model: Model, rows: Samples) -> Array:
+    """The measured outputs, with classes as the model numbers them; NaN for one it never saw."""
+    y = rows.y.copy()
+    for place, channel in enumerate(model.outputs.channels):
+        if channel.classes:
+            value = dict(zip(channel.labels, channel.classes, strict=True))
+            y[:, place] = [value.get(label, np.nan) for label in rows.labelled()[:, place].tolist()]
+    return y
+
+
+def _test(model: Model, test: Samples) -> dict[str, Any]:
+    each = errors(model.outputs.channels, model.answer(test.x).y, _as_values(model, test))
+    key = "test_error_rate" if model.outputs.is_class.all() else "test_nmse"
+    by_output = dict(zip(model.outputs.names, each.tolist(), strict=True))
+    return {"test_rows": len(test.x), key: float(each.mean()), "test_by_output": by_output}
+
+
+def _show(report: dict[str, Any], tuning: Tuning) -> None:
+    rows: list[list[Any]] = [["rows", f"{report['rows_used']} of {report['rows_read']}"]]
+    groups = report.get("groups", [report])
+    for group in groups:
+        rows += [["outputs", ", ".join(group["outputs"])]]
+        rows += [[key, group[key]] for key in ("kernel", "C", "centres")]
+    rows += [["search", f"{report['evaluations']} evaluations in {report['seconds']:.1f} s"]]
+    titles = {
+        "cv_error": "cv error",
+        "test_nmse": "test nMSE",
+        "test_error_rate": "test error rate",
+    }
+    print_table(rows + [[title, report[key]] for key, title in titles.items() if key in report])
+    for group in groups:
+        if tuning.trade:
+            print("\nPareto front")
+            print_table([list(group["front"][0]), *(list(p.values()) for p in group["front"])])
+        if tuning.trade == "inputs":
+            print()
+            shown = [
+                [n, "dropped" if f is None else f"×{f:.3g}"] for n, f in group["importance"].items()
+            ]
+            print_table([["input", "error without it"], *shown])

@@ -1,0 +1,100 @@
+"""A client for one mapping of a running node. Loads no NumPy, but takes its arrays."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from evokm_ports import Connection, Keys, PortError
+from evokm_ports.wire import Message
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For one row each field holds one answer, and for a list of rows a list of them."""
+
+    y: Any
+    std: Any
+    novel: Any
+    version: int
+    revision: int
+    jacobian: Any = None
+
+
+class Client:
+    """`mapping` is the prefix of its ports, such as "/robot/reaching".
+
+    Every call has a deadline and raises `evokm_ports.PortError` on a refusal or a timeout.
+    """
+
+    def __init__(
+        self,
+        mapping: str,
+        name_server: str | None = None,
+        *,
+        timeout: float = 5.0,
+        keys: Keys | None = None,
+    ) -> None:
+        node, _, self._name = mapping.rstrip("/").rpartition("/")
+        self._train, self._predict, self._retrain, self._command = (
+            Connection(port, name_server, timeout=timeout, keys=keys)
+            for port in (
+                f"{node}/{self._name}/train:i",
+                f"{node}/{self._name}/predict:io",
+                f"{node}/{self._name}/retrain:i",
+                f"{node}/cmd:i",
+            )
+        )
+        self._id, self._seq = os.urandom(8).hex(), itertools.count()
+
+    def train(self, x: Any, y: Any, t: Any = None) -> Message:
+        """Send one row or a list of rows. Returns the counts `accepted` and `rejected`.
+
+        A request that times out is sent once more, and counts once.
+        """
+        message = {"x": x, "y": y, "t": t, "client": self._id, "seq": next(self._seq)}
+        try:
+            return self._train.request(message)
+        except PortError as error:
+            if error.code != "timeout":
+                raise
+        return self._train.request(message)
+
+    def predict(self, x: Any, *, jacobian: bool = False) -> Prediction:
+        reply = self._predict.request({"x": x, "jacobian": True} if jacobian else {"x": x})
+        y, std, novel = reply["y"], reply["std"], reply["novel"]
+        return Prediction(y, std, novel, reply["version"], reply["revision"], reply.get("jacobian"))
+
+    def retrain(self, *, wait: bool = False, timeout: float = 3600.0) -> Message:
+        """Start a search. With `wait`, return its outcome."""
+        return self._retrain.request({"wait": wait}, timeout if wait else None)
+
+    def command(self, op: str, **arguments: Any) -> Message:
+        """Any operation of the command port, such as "pause" or "history"."""
+        return self._command.request({"op": op, "mapping": self._name, **arguments})
+
+    def status(self) -> Message:
+        status: Message = self.command("status")["mappings"][self._name]
+        return status
+
+    def settle(self, timeout: float = 600.0) -> Message:
+        """Wait until no job is due or running, and return the status."""
+        deadline = time.monotonic() + timeout
+        while (status := self.status())["busy"]:
+            if time.monotonic() > deadline:
+                raise PortError("timeout", f"{self._name} is still busy after {timeout:g} s")
+            time.sleep(0.02)
+        return status
+
+    def close(self) -> None:
+        for connection in (self._train, self._predict, self._retrain, self._command):
+            connection.close()
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,25 @@
+"""The errors that users see."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+
+
+class EvokmError(ValueError):
+    """Bad input: a file, a setting or data. The message names the cause."""
+
+
+class NumericalError(EvokmError):
+    """A kernel and C that cannot be solved. Routine during a search."""
+
+
+class MissingExtraError(ImportError):
+    """An optional dependency is not installed."""
+
+
+def require(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise MissingExtraError(
+            f"this needs the {extra} extra, for {module}: "
+            f'in the evokm-node folder, run pip install ".[{extra}]"'
+        )

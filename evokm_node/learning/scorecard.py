@@ -1,0 +1,57 @@
+"""How the serving model does on rows before it learns them."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from evokm_node.arrays import Array
+from evokm_node.learning.rows import NUMBER, Layout
+from evokm_node.machines.coding import Coding, difference
+
+RECENT = 200  # rows
+CALIBRATION = 400  # rows over which `std` follows the errors
+
+
+class Scorecard:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._recent: deque[tuple[Coding, Array, Array]] = deque()
+        self._length = 0
+
+    def add(self, outputs: Coding, rows: Array, scores: Array) -> None:
+        self._recent.append((outputs, rows, scores))
+        self._length += len(rows)
+        while self._length - len(self._recent[0][1]) >= RECENT:
+            self._length -= len(self._recent.popleft()[1])
+
+    def trace(self) -> dict[str, Array]:
+        """The recent rows' numbers, predictions and measurements."""
+        rows = np.concatenate([self._layout.empty(), *(rows for _, rows, _ in self._recent)])
+        measured = self._layout.y(rows)
+        decoded = [coding.decode(scores)[0] for coding, _, scores in self._recent]
+        predicted = np.concatenate([measured[:0], *decoded])
+        return {"rows": rows[:, NUMBER].astype(int), "predicted": predicted, "measured": measured}
+
+    def errors(self) -> dict[str, Any]:
+        """Each output's recent RMS error in its units, and their nMSE. Classes count mistakes."""
+        if not self._recent:
+            return {"rms_error": None, "nmse": None}
+        trace, coding = self.trace(), self._recent[-1][0]
+        delta = difference(coding.channels, trace["predicted"], trace["measured"])
+        classes = [bool(channel.classes) for channel in coding.channels]
+        squared = (np.where(classes, delta != 0, delta) ** 2).mean(0)
+        turns = np.array([(c.period or 2 * np.pi) / (2 * np.pi) for c in coding.channels])
+        variance = np.where(classes, 1.0, coding.by_channel(coding.scale**2) * turns**2)
+        return {
+            "rms_error": dict(zip(coding.names, np.sqrt(squared).tolist(), strict=True)),
+            "nmse": float((squared / variance).mean()),
+        }
+
+
+def recalibrated(noise: Array, floor: Array, errors: Array) -> Array:
+    """Move the error variance (2, f) towards what errors (n, f), in its deviations, show."""
+    size = np.minimum(errors * errors, 25.0).mean(0)
+    return np.asarray(np.maximum(noise * (1 + len(errors) / CALIBRATION * (size - 1)), floor))

@@ -1,0 +1,57 @@
+"""The rows that models are fitted on: bounded, in order, and covering the workspace."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from evokm_node.arrays import Array
+from evokm_node.learning.rows import NUMBER, Layout
+
+CELLS = 6  # across each input's range
+
+
+class Window:
+    def __init__(self, layout: Layout, capacity: int) -> None:
+        self._layout, self.capacity = layout, capacity
+        self._parts = [layout.empty()]
+        self._length = 0
+        self._hash = np.random.default_rng(0).random(len(layout.inputs))
+
+    def __len__(self) -> int:
+        return self._length
+
+    @property
+    def rows(self) -> Array:
+        """Never changed afterwards, so a job or a checkpoint may keep it."""
+        if len(self._parts) > 1:
+            self._parts = [np.concatenate(self._parts)]
+        return self._parts[0]
+
+    def add(self, rows: Array) -> None:
+        self._parts.append(rows)
+        self._length += len(rows)
+
+    def split(self, number: float) -> tuple[Array, Array]:
+        """The rows before this row number, and those from it on."""
+        at = np.searchsorted(self.rows[:, NUMBER], number)
+        return self.rows[:at], self.rows[at:]
+
+    def replace(self, rows: Array) -> None:
+        self._parts, self._length = [rows], len(rows)
+
+    def trim(self, spare: int = 0) -> None:
+        """Once over capacity, drop the oldest rows of the most crowded parts of the input space."""
+        limit = self.capacity + spare
+        if self._length <= limit:
+            return
+        rows = self.rows
+        x = self._layout.x(rows)
+        low = x.min(0)
+        cells = np.floor((x - low) * (CELLS / (1.0001 * (x.max(0) - low) + 1e-300))) @ self._hash
+        order = np.argsort(cells[::-1], kind="stable")  # by cell, the newest first
+        first = np.flatnonzero(np.diff(cells[::-1][order], prepend=np.nan))
+        newer = np.empty(len(rows), int)  # how many newer rows share each row's cell
+        newer[order] = np.arange(len(rows)) - np.repeat(first, np.diff(first, append=len(rows)))
+        newer[: self.capacity // 5] = -1  # candidates are judged, and drift dated, on the newest
+        kept = np.argsort(newer, kind="stable")[: limit - self.capacity // 10]
+        self.replace(rows[np.sort(len(rows) - 1 - kept)])

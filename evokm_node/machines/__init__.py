@@ -1,0 +1,1 @@
+"""The full and the reduced LS-SVM, and the frozen Model that serves them."""

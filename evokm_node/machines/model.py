@@ -1,0 +1,167 @@
+"""The Model: machines, scaling and calibration, frozen, so that a swap is one reference."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from evokm_node.arrays import Array
+from evokm_node.errors import EvokmError
+from evokm_node.machines.coding import Coding
+from evokm_node.machines.lssvm import CHUNK, Machine
+from evokm_node.machines.row import RowPredictor
+
+MARGIN = 0.1  # of an input's learned range; a row further outside than this is novel
+
+
+class Answer(NamedTuple):
+    y: Array  # (n, outputs)
+    std: Array  # (n, outputs), sensor noise included
+    novel: Array  # (n,)
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """One machine, and the output columns that share its hyperparameters."""
+
+    machine: Machine
+    columns: Array
+    familiar: float  # the leverage above which a row is novel
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A learned mapping in the user's units. Get one from `tune` or `Model.load`."""
+
+    inputs: Coding
+    outputs: Coding
+    heads: tuple[Head, ...]
+    noise: Array  # (2, f): each column's error variance is noise[0] + noise[1] × leverage
+    box: Array  # (2, input columns): the least and the greatest values learned from
+    version: int = 0
+    revision: int = 0
+
+    def predict(self, x: ArrayLike) -> Array:
+        """Outputs (n, outputs) for inputs (n, inputs), or (outputs,) for one row."""
+        rows = np.asarray(x, float)
+        if rows.shape == self.inputs.mean.shape and self._row and rows.dot(rows) < np.inf:
+            return self._row.predict(rows)
+        y = self.outputs.decode(self.scores(self.inputs.encode(self._rows(rows))))[0]
+        if any(isinstance(label, str) for c in self.outputs.channels for label in c.labels):
+            y = np.array(self.outputs.present(y), dtype=object)
+        return y[0] if rows.ndim == 1 else y
+
+    def answer(self, x: ArrayLike) -> Answer:
+        """Predictions with their standard deviation and novelty. Always two-dimensional."""
+        rows, parts = self._rows(x), []
+        for at in range(0, max(1, len(rows)), CHUNK):
+            scores, variance, novel = self.assess(self.inputs.encode(rows[at : at + CHUNK]))
+            y, slopes = self.outputs.decode(scores)
+            parts.append((y, np.sqrt(self.outputs.by_channel(variance * slopes**2)), novel))
+        return Answer(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def answer_row(self, x: list[float]) -> tuple[list[Any], list[float], bool]:
+        """`answer` for one checked row, as lists. This is the node's prediction path."""
+        if self._row is None:
+            answer = self.answer(x)
+            return self.outputs.present(answer.y)[0], answer.std[0].tolist(), bool(answer.novel[0])
+        return self._row.answer(x)
+
+    @cached_property
+    def _row(self) -> RowPredictor | None:
+        if len(self.heads) > 1 or not (self.inputs.plain and self.outputs.plain):
+            return None
+        head, bounds = self.heads[0], self.bounds()
+        return RowPredictor(
+            head.machine, self.inputs, self.outputs, self.noise, bounds, head.familiar
+        )
+
+    def jacobian(self, x: ArrayLike) -> Array:
+        """∂output/∂input at one row, in the user's units: (outputs, inputs)."""
+        rows = self._rows(x)
+        z = self.inputs.encode(rows)
+        slopes = self.outputs.decode(self.scores(z))[1][0]
+        outer = self.outputs.by_channel(self.gradient(z[0]).T * slopes).T
+        return np.asarray(outer @ self.inputs.encode_slopes(rows[0]))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        from evokm_node.machines import model_file
+
+        model_file.save(self, Path(path))
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Model:
+        from evokm_node.machines import model_file
+
+        return model_file.load(Path(path))
+
+    def describe(self) -> list[dict[str, Any]]:
+        """The hyperparameters of each group of outputs."""
+        names = self.outputs.names
+        return [
+            {
+                "outputs": [names[i] for i in np.unique(self.outputs.owner[head.columns])],
+                "kernel": str(head.machine.basis.kernel),
+                "C": head.machine.C,
+                "centres": len(head.machine.basis.centres),
+            }
+            for head in self.heads
+        ]
+
+    # The rest works on encoded columns: z (n, input columns) and targets (n, f).
+
+    def scores(self, z: Array) -> Array:
+        scores = np.empty((len(z), len(self.outputs.owner)))
+        for head in self.heads:
+            scores[:, head.columns] = head.machine.predict(z)
+        return scores
+
+    def gradient(self, z: Array) -> Array:
+        """∂scores/∂z at one row: (f, input columns)."""
+        slopes = np.empty((len(self.outputs.owner), len(z)))
+        for head in self.heads:
+            slopes[head.columns] = head.machine.gradient(z)
+        return slopes
+
+    def assess(self, z: Array) -> tuple[Array, Array, Array]:
+        """Scores (n, f), their error variance (n, f), and whether each row is novel (n,)."""
+        scores, leverage = np.empty((2, len(z), len(self.outputs.owner)))
+        novel = self.outside(z)
+        for head in self.heads:
+            scores[:, head.columns], own = head.machine.assess(z)
+            leverage[:, head.columns] = own[:, None]
+            novel |= own > head.familiar
+        return scores, self.noise[0] + self.noise[1] * leverage, novel
+
+    def bounds(self) -> tuple[Array, Array]:
+        low, high = self.box
+        margin = MARGIN * (high - low) + 1e-9
+        return low - margin, high + margin
+
+    def outside(self, z: Array) -> Array:
+        low, high = self.bounds()
+        return np.asarray(((z < low) | (z > high)).any(1))
+
+    def updated(self, z: Array, targets: Array) -> Model:
+        """The next revision, which has learned these rows too."""
+        heads = tuple(
+            Head(head.machine.updated(z, targets[:, head.columns]), head.columns, head.familiar)
+            for head in self.heads
+        )
+        box = np.array([np.minimum(self.box[0], z.min(0)), np.maximum(self.box[1], z.max(0))])
+        return dataclasses.replace(self, heads=heads, box=box, revision=self.revision + 1)
+
+    def _rows(self, x: ArrayLike) -> Array:
+        rows, count = np.atleast_2d(np.asarray(x, float)), len(self.inputs.channels)
+        if rows.ndim != 2 or rows.shape[1] != count:
+            raise EvokmError(f"the model takes rows of {count} inputs, not shape {np.shape(x)}")
+        if not np.isfinite(rows).all():
+            raise EvokmError("the inputs hold NaN or infinity")
+        return rows

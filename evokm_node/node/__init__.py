@@ -1,0 +1,1 @@
+"""The process: configuration, ports, workers and the state folder around the learners."""

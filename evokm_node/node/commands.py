@@ -1,0 +1,199 @@
+"""The operations of `cmd:i`. Each one's docstring is its line in `help`."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from evokm_node import __version__
+from evokm_node.learning.rows import NUMBER
+from evokm_node.machines import model_file
+from evokm_node.machines.model import Model
+from evokm_node.node.mapping import Mapping
+from evokm_node.node.requests import refusing
+from evokm_node.node.trainer import Trainer
+from evokm_node.node.workers import Workers
+from evokm_ports import PortError, Request, wire
+from evokm_ports.wire import Message, show
+
+READING = ("help", "status", "history", "trace", "versions", "model", "rows")
+CHANGING = (
+    *("retrain", "cancel", "pause", "resume", "pin", "unpin"),
+    *("rollback", "reset", "load", "save"),
+)
+ALIASES = {"info": "status", "train": "retrain", "continue": "resume"}  # learningMachine's words
+PAGE = 400_000  # values in one reply of `rows`
+MAX_SAVED = 20
+
+
+class Commands:
+    def __init__(self, name: str, mappings: dict[str, Mapping], workers: Workers) -> None:
+        self._name, self._mappings, self._workers = name, mappings, workers
+        self._started = time.monotonic()
+
+    def __call__(self, request: Request) -> Message | None:
+        op = wire.text(request.body, "op")
+        op = ALIASES.get(op, op)
+        if op not in READING + CHANGING:
+            known = ", ".join(READING + CHANGING)
+            raise PortError("bad_request", f"unknown op {show(op)}; the ops are {known}")
+        if op in CHANGING:
+            request.require_trust(op)
+        operation: Callable[[Request], Message | None] = getattr(self, op)
+        with refusing("bad_request"):
+            return operation(request)
+
+    def help(self, request: Request) -> Message:
+        """List the operations."""
+        return {"help": [f"{op}: {getattr(self, op).__doc__}" for op in READING + CHANGING]}
+
+    def status(self, request: Request) -> Message:
+        """Report on every mapping, or on `mapping`."""
+        chosen = (
+            [self._mapping(request)] if request.body.get("mapping") else self._mappings.values()
+        )
+        return {
+            "name": self._name,
+            "release": __version__,
+            "pid": os.getpid(),
+            "workers": self._workers.pids(),
+            "uptime": time.monotonic() - self._started,
+            "mappings": {mapping.name: mapping.status() for mapping in chosen},
+        }
+
+    def history(self, request: Request) -> Message:
+        """Give the last events: up to `limit`, and of the kind `event` if that is given."""
+        kind, limit = request.body.get("event"), _count(request, "limit", 500)
+        events = [e for e in self._mapping(request).history if kind in (None, e["event"])]
+        return {"events": events[max(0, len(events) - limit) :]}
+
+    def trace(self, request: Request) -> Message:
+        """Give the newest training rows' outputs, as predicted and as measured."""
+        return self._trainer(request).learner.scorecard.trace()
+
+    def versions(self, request: Request) -> Message:
+        """List the versions that `rollback` can go to."""
+        return {"versions": self._trainer(request).ledger.store.versions()}
+
+    def model(self, request: Request) -> Message:
+        """Give the serving model, as the bytes of a model file."""
+        return self._mapping(request).model_message()
+
+    def rows(self, request: Request) -> Message:
+        """Give a page of the window's rows, from row number `first`; `next` leads on."""
+        learner = self._trainer(request).learner
+        rows = learner.rows()
+        rows = rows[rows[:, NUMBER] >= _count(request, "first", 0)]
+        size = min(20_000, PAGE // rows.shape[1])
+        return learner.table(rows[:size]) | {
+            "next": int(rows[size, NUMBER]) if size < len(rows) else None
+        }
+
+    def retrain(self, request: Request) -> Message | None:
+        """Start a search; with `wait`, answer with its outcome."""
+        return self._trainer(request).retrain(request)
+
+    def cancel(self, request: Request) -> Message:
+        """Drop the running search."""
+        return {"cancelled": self._change(request, lambda trainer: trainer.learner.cancel())}
+
+    def pause(self, request: Request) -> Message:
+        """Reject training rows until `resume`."""
+        self._change(request, lambda trainer: trainer.learner.pause(True))
+        return {}
+
+    def resume(self, request: Request) -> Message:
+        """Take training rows again."""
+        self._change(request, lambda trainer: trainer.learner.pause(False))
+        return {}
+
+    def pin(self, request: Request) -> Message:
+        """Keep the serving model exactly as it is until `unpin`."""
+        self._change(request, lambda trainer: trainer.learner.pin(True))
+        return {}
+
+    def unpin(self, request: Request) -> Message:
+        """Let the model learn and be replaced again."""
+        self._change(request, lambda trainer: trainer.learner.pin(False))
+        return {}
+
+    def rollback(self, request: Request) -> Message:
+        """Serve the version before this one, or `version`, under a new number."""
+        trainer = self._trainer(request)
+        kept, state = trainer.ledger.store.versions(), trainer.learner.state
+        current = state.rolled_back_to or (trainer.model.version if trainer.model else 1 << 62)
+        number = _count(request, "version", max((v for v in kept if v < current), default=0))
+        if number not in kept:
+            raise PortError("not_found", f"there is no such earlier version; kept are {kept}")
+        return self._adopt(request, trainer.ledger.version(number), f"rollback to {number}", number)
+
+    def reset(self, request: Request) -> Message:
+        """Forget all rows and the model."""
+        self._change(request, lambda trainer: trainer.learner.reset())
+        return {}
+
+    def load(self, request: Request) -> Message:
+        """Serve the model in `model` (a model file's bytes), or the one saved as `name`."""
+        if isinstance(data := request.body.get("model"), bytes):
+            return self._adopt(request, model_file.decode(data), "loaded")
+        path = self._trainer(request).ledger.store.path / _saved(request)
+        if not path.exists():
+            raise PortError("not_found", f"no model is saved as {path.stem}")
+        return self._adopt(request, model_file.load(path), f"loaded {path.stem}")
+
+    def save(self, request: Request) -> Message:
+        """Keep the serving model in the state folder as `name`."""
+        trainer, name = self._trainer(request), _saved(request)
+        store = trainer.ledger.store
+        if len({store.path / name, *store.path.glob("saved/*.evokm")}) > MAX_SAVED:
+            raise PortError("too_large", f"{MAX_SAVED} models are saved already: reuse a name")
+        if not store.put(str(name), trainer.model_message()["model"]):
+            raise PortError("storage", str(store.trouble))
+        return {}
+
+    def _adopt(self, request: Request, model: Model, reason: str, origin: int = 0) -> Message:
+        self._change(request, lambda trainer: trainer.learner.adopt(model, reason, origin))
+        return {"version": self._trainer(request).learner.state.last_version}
+
+    def _change(self, request: Request, change: Callable[[Trainer], Any]) -> Any:
+        trainer = self._trainer(request)
+        result = change(trainer)
+        trainer.act(save=True)
+        if trouble := trainer.ledger.store.trouble:
+            raise PortError("storage", f"{trouble}; the command will be saved when it can be")
+        return result
+
+    def _mapping(self, request: Request) -> Mapping:
+        name, known = request.body.get("mapping"), ", ".join(self._mappings)
+        if name is None and len(self._mappings) == 1:
+            return next(iter(self._mappings.values()))
+        if name is None:
+            raise PortError("bad_request", f"'mapping' must say which: {known}")
+        if not isinstance(name, str) or name not in self._mappings:
+            raise PortError("not_found", f"no mapping is called {show(name)}; there are {known}")
+        return self._mappings[name]
+
+    def _trainer(self, request: Request) -> Trainer:
+        mapping = self._mapping(request)
+        if not isinstance(mapping, Trainer):
+            raise PortError("forbidden", f"{mapping.name} is a replica, which only predicts")
+        return mapping
+
+
+def _count(request: Request, key: str, default: int) -> int:
+    value = request.body.get(key, default)
+    if type(value) is not int or value < 0:
+        raise PortError("bad_request", f"'{key}' must be a whole number, not {show(value)}")
+    return value
+
+
+def _saved(request: Request) -> Path:
+    """A name, never a path: no request reaches outside the state folder."""
+    name = wire.text(request.body, "name")
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
+        raise PortError("bad_request", f"'name' is letters, digits, - . and _, not {show(name)}")
+    return Path("saved", f"{name}.evokm")

@@ -1,0 +1,250 @@
+"""The node's configuration (docs/configuration.md). An error names the key and its line."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from evokm_node.errors import EvokmError
+from evokm_node.kernels.text import parse_kernel
+from evokm_node.learning.rows import Layout
+from evokm_node.learning.settings import Learning
+from evokm_node.machines.coding import MAX_CHANNELS, Channel, numbered
+from evokm_node.node import yaml_text
+from evokm_node.text_files import read_text
+from evokm_node.tuning.settings import SettingError, Tuning
+from evokm_ports import PortError, wire
+from evokm_ports.sockets import default_name_server, split_endpoint
+
+MAX_BYTES = 1 << 20
+MAX_CENTRES = 300  # by default, since every prediction and update costs their square
+
+
+def _checked(check: Any) -> AfterValidator:
+    def validate(value: str) -> str:
+        try:
+            check(value)
+        except PortError as error:
+            raise ValueError(str(error)) from None
+        return value
+
+    return AfterValidator(validate)
+
+
+def _beside_file(path: Path, info: ValidationInfo) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold NUL")
+    home = Path.home() / Path(*path.parts[1:]) if path.parts[:1] == ("~",) else path
+    return Path((info.context or {}).get("folder", ""), home)
+
+
+PortName = Annotated[str, Field(max_length=150), _checked(wire.port_name)]
+File = Annotated[Path, AfterValidator(_beside_file)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, value: Any) -> Any:
+        """A key with nothing after it takes its default."""
+        if isinstance(value, dict):
+            return {k: v for k, v in value.items() if v is not None or k not in cls.model_fields}
+        return value
+
+
+class ChannelConfig(_Section):
+    name: Annotated[str, Field(min_length=1, max_length=255)]
+    limits: tuple[float, float] | None = None
+    period: Positive | None = None
+
+    @field_validator("limits")
+    @classmethod
+    def _ordered(cls, limits: tuple[float, float]) -> tuple[float, float]:
+        if limits[0] >= limits[1]:
+            raise ValueError("must be [low, high]")
+        return limits
+
+
+class SourceConfig(_Section):
+    port: PortName | None = None  # without one: whichever port is connected from outside
+    channels: Annotated[list[StrictInt | str], Field(min_length=1)] | None = None
+
+    @field_validator("channels")
+    @classmethod
+    def _from_one(cls, channels: list[int | str]) -> list[int | str]:
+        if any(isinstance(channel, int) and channel < 1 for channel in channels):
+            raise ValueError("channel numbers count from 1")
+        return channels
+
+
+def _sources(value: Any) -> Any:
+    items = value if isinstance(value, list) else [value]
+    return [{"port": item} if isinstance(item, str) else item for item in items]
+
+
+Sources = Annotated[list[SourceConfig], BeforeValidator(_sources)]
+
+
+class MappingConfig(_Section):
+    inputs: list[ChannelConfig]
+    outputs: list[ChannelConfig]
+    input_from: Sources = []
+    target_from: Sources = []
+    max_gap: Positive | None = None
+    silence: Positive = 2.0
+    learning: Learning = Learning()
+    tuning: Tuning = Tuning(max_centres=MAX_CENTRES)
+    model: File | None = None
+    follow: PortName | None = None
+    yarp_prefix: PortName | None = None
+
+    @field_validator("inputs", "outputs", mode="before")
+    @classmethod
+    def _channels(cls, value: Any, info: ValidationInfo) -> Any:
+        if type(value) is float and value.is_integer():
+            value = int(value)
+        if isinstance(value, str) and value.isdecimal() and len(value) < 9:
+            value = int(value)
+        count = value if type(value) is int else len(value) if isinstance(value, list) else 0
+        if not 1 <= count <= MAX_CHANNELS:
+            raise ValueError(
+                f"must be a count from 1 to {MAX_CHANNELS} or a list of names, "
+                f"not {wire.show(value)}"
+            )
+        if type(value) is int:
+            value = [c.name for c in numbered("x" if info.field_name == "inputs" else "y", count)]
+        return [{"name": item} if isinstance(item, str) else item for item in value]
+
+    @field_validator("inputs", "outputs")
+    @classmethod
+    def _distinct(cls, channels: list[ChannelConfig]) -> list[ChannelConfig]:
+        names = [channel.name for channel in channels]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"the channel {min(twice)} is named twice")
+        return channels
+
+    @field_validator("input_from", "target_from")
+    @classmethod
+    def _covering(cls, sources: list[SourceConfig], info: ValidationInfo) -> list[SourceConfig]:
+        side = "inputs" if info.field_name == "input_from" else "outputs"
+        picked = [len(source.channels) for source in sources if source.channels]
+        if picked and len(picked) < len(sources):
+            raise ValueError("either every source lists its channels, or none does")
+        if picked and side in info.data and sum(picked) != len(info.data[side]):
+            raise ValueError(f"picks {sum(picked)} channels for {len(info.data[side])} {side}")
+        ports = [source.port for source in sources]
+        if len(ports) > 1 and (None in ports or len(set(ports)) < len(ports)):
+            raise ValueError("several sources must each name a different port")
+        return sources
+
+    @field_validator("tuning", mode="before")
+    @classmethod
+    def _small_by_default(cls, value: Any) -> Any:
+        return {"max_centres": MAX_CENTRES} | value if isinstance(value, dict) else value
+
+    @field_validator("tuning")
+    @classmethod
+    def _fitting(cls, tuning: Tuning, info: ValidationInfo) -> Tuning:
+        if tuning.kernel is not None:
+            try:
+                kernel = parse_kernel(tuning.kernel)
+                if "inputs" in info.data:
+                    kernel.sized(sum(2 if c.period else 1 for c in info.data["inputs"]))
+            except EvokmError as error:
+                raise SettingError("kernel", str(error)) from None
+        if "outputs" in info.data:
+            tuning.grouped(len(info.data["outputs"]))
+        if tuning.preset:  # a window keeps its order, so here the folds do the shuffling
+            tuning = dataclasses.replace(tuning, folds=tuning.folds or "shuffled")
+        return tuning.resolved()
+
+    @property
+    def layout(self) -> Layout:
+        sides = self.inputs, self.outputs
+        return Layout(*(tuple(Channel(c.name, c.period) for c in side) for side in sides))
+
+
+class Config(_Section):
+    name: PortName = "/evokm"
+    name_server: Annotated[str, _checked(split_endpoint)] = Field(
+        default_factory=default_name_server
+    )
+    state_dir: File = Field(Path("state"), validate_default=True)
+    host: str | None = None
+    keys: File | None = None
+    insecure: bool = False
+    yarp: bool = False
+    yarp_server: Annotated[str, _checked(split_endpoint)] | None = None
+    mappings: Annotated[
+        dict[Annotated[str, Field(pattern=r"^\w[\w-]*$", max_length=64)], MappingConfig],
+        Field(min_length=1, max_length=256),
+    ]
+
+    @field_validator("name")
+    @classmethod
+    def _as_prefix(cls, name: str) -> str:
+        return name.rstrip("/")
+
+
+def load(path: Path) -> Config:
+    return parse(read_text(path, MAX_BYTES), path)
+
+
+def parse(text: str, path: Path = Path("config.yaml")) -> Config:
+    try:
+        document, lines = yaml_text.parse(text)
+    except EvokmError as error:
+        raise EvokmError(f"{path}, {error}") from None
+    if not isinstance(document, dict):
+        raise EvokmError(f"{path}, line 1: expected keys such as name and mappings")
+    try:
+        return Config.model_validate(document, context={"folder": path.parent})
+    except ValidationError as invalid:
+        # A misspelt key is also a missing one, and the spelling is the news.
+        faults = sorted(invalid.errors(), key=lambda fault: fault["type"] == "missing")
+        raise EvokmError("\n".join(f"{path}, {_explain(f, lines)}" for f in faults[:5])) from None
+
+
+def _explain(fault: Any, lines: dict[yaml_text.Place, int]) -> str:
+    place, cause = tuple(fault["loc"]), fault.get("ctx", {}).get("error")
+    problem = f"{fault['msg'][0].lower()}{fault['msg'][1:]}, not {wire.show(fault['input'])}"
+    if isinstance(cause, SettingError):
+        place, problem = (*place, cause.key), cause.problem
+    elif cause:
+        problem = str(cause)
+    elif fault["type"] == "missing":
+        problem = "is missing"
+    elif fault["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        close = difflib.get_close_matches(str(place[-1]), _KEYS, 1)
+        problem = "is not a key here" + (f"; did you mean {close[0]}?" if close else "")
+        problem = problem.replace(f"did you mean {place[-1]}?", "it belongs in another section")
+    elif place[-1:] == ("[key]",):
+        place, problem = place[:-1], "a mapping's name is up to 64 letters, digits, - and _"
+    elif fault["type"] in ("model_type", "dataclass_type", "dict_type"):
+        problem = f"must hold keys and values, not {wire.show(fault['input'])}"
+    line = next(lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in lines)
+    return f"line {line}: {'.'.join(map(str, place))}: {problem}"
+
+
+_KEYS = [
+    *(key for c in (Config, MappingConfig, ChannelConfig, SourceConfig) for key in c.model_fields),
+    *(field.name for c in (Learning, Tuning) for field in dataclasses.fields(c)),
+]

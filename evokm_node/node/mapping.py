@@ -1,0 +1,108 @@
+"""What every mapping has, whether it learns or follows: predictions, events and `model:o`."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import deque
+from typing import Any
+
+from evokm_node.events import describe
+from evokm_node.learning.learner import Event
+from evokm_node.machines import model_file
+from evokm_node.machines.model import Model
+from evokm_node.node.config import MappingConfig
+from evokm_node.node.predictor import Predictor
+from evokm_ports import Network, PortError
+from evokm_ports.wire import Message
+
+log = logging.getLogger("evokm")
+
+_TROUBLE = ("fault", "drift", "job_failed", "storage_failed", "damaged", "source_silent")
+
+
+class Mapping:
+    def __init__(
+        self, network: Network, name: str, prefix: str, config: MappingConfig, history: deque[Event]
+    ) -> None:
+        self.name, self.prefix, self.config, self.history = name, prefix, config, history
+        self.network = network
+        self._predictor = Predictor(network, prefix, config)
+        self._events = network.output(f"{prefix}/events:o")
+        self._models = network.output(f"{prefix}/model:o", queue=4)
+        self._models.on_reader = self._publish_model  # so a late joiner gets the current one
+        self._published: Model | None = None
+
+    @property
+    def model(self) -> Model | None:
+        return self._predictor.model
+
+    def serve(self, model: Model | None) -> None:
+        old, self._predictor.model = self._predictor.model, model
+        if model and (old is None or old.version != model.version):
+            self._publish_model()
+
+    def announce(self, kind: str, **figures: Any) -> None:
+        self.publish(self.note({"event": kind, **figures}))
+
+    def note(self, event: Event) -> Event:
+        """Stamp an event and enter it in the history."""
+        event = {"mapping": self.name, "t": time.time(), **event}
+        if event["event"] != "progress":
+            self.history.append(event)
+        return event
+
+    def publish(self, event: Event) -> None:
+        self._events.write(event)
+        if event["event"] != "progress":
+            level = logging.WARNING if event["event"] in _TROUBLE else logging.INFO
+            log.log(
+                level,
+                "%s: %s",
+                self.name,
+                describe(event),
+                extra={"topic": (self.name, event["event"])},
+            )
+
+    def model_message(self) -> Message:
+        if self.model is None:
+            raise PortError("no_model", "there is no model yet")
+        data = model_file.encode(self.model)
+        return {"version": self.model.version, "revision": self.model.revision, "model": data}
+
+    def tick(self) -> None:
+        """Called once a second."""
+        if self.model is not self._published:
+            self._publish_model()
+
+    def status(self) -> Message:
+        model, layout = self.model, self.config.layout
+        ports = (p for name, p in self.network.ports.items() if name.startswith(self.prefix + "/"))
+        return {
+            "version": model.version if model else 0,
+            "revision": model.revision if model else 0,
+            "accepted": 0,
+            "busy": False,
+            "drifts": 0,
+            "retunes": 0,
+            "faults": 0,
+            "inputs": [channel.name for channel in layout.inputs],
+            "outputs": [channel.name for channel in layout.outputs],
+            "periods": {c.name: c.period for c in layout.channels if c.period},
+            "classes": {c.name: c.labels for c in model.outputs.channels if c.labels}
+            if model
+            else {},
+            "machines": model.describe() if model else [],
+            "ports": {port.name.rpartition("/")[2]: port.describe() for port in ports},
+        }
+
+    def close(self) -> None:
+        pass
+
+    def _publish_model(self) -> None:
+        self._published = self.model
+        if self.model and self._models.has_readers:
+            try:
+                self._models.write(self.model_message())
+            except PortError as error:
+                log.warning("%s: cannot publish the model: %s", self.name, error)

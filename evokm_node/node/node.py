@@ -1,0 +1,91 @@
+"""The node: every mapping of one configuration, on one serving thread."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import logging
+import signal
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from evokm_node.node import systemd
+from evokm_node.node.commands import Commands
+from evokm_node.node.config import Config, MappingConfig
+from evokm_node.node.mapping import Mapping
+from evokm_node.node.replica import Replica
+from evokm_node.node.store import StateFolder
+from evokm_node.node.trainer import Trainer
+from evokm_node.node.workers import Workers
+from evokm_ports import Keys, Network
+from evokm_ports.sockets import split_endpoint
+from evokm_ports.yarp.bridge import Bridge
+
+log = logging.getLogger("evokm")
+
+
+def serve(config: Config) -> None:
+    """Run until SIGINT or SIGTERM."""
+    np.seterr(all="ignore")  # results are checked where they matter
+    with threadpool_limits(1), contextlib.ExitStack() as stack:
+        keys = Keys.load(config.keys) if config.keys else None
+        state = StateFolder(config.state_dir)
+        stack.callback(state.close)
+        network = Network(config.name_server, host=config.host, keys=keys, insecure=config.insecure)
+        stack.callback(network.close)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: network.stop())
+        network.serve_names(state.path / "names.json")
+        workers = Workers(network.loop)
+        stack.callback(workers.close)
+        if any(not mapping.follow for mapping in config.mappings.values()):
+            workers.warm_up()
+
+        mappings: dict[str, Mapping] = {}
+        with network.together():
+            for name, own in config.mappings.items():
+                if network.loop.stopped:
+                    return
+                common = (network, name, f"{config.name}/{name}", own, state.store(name))
+                mappings[name] = Replica(*common) if own.follow else Trainer(*common, workers)
+                stack.callback(mappings[name].close)
+                network.loop.every(1.0, mappings[name].tick)
+            commands = Commands(config.name, mappings, workers)
+            network.input(f"{config.name}/cmd:i", commands, read_only=True)
+        links = [link for m in mappings.values() for link in connections(m.prefix, m.config)]
+        for link in links:
+            network.connect(*link)
+        if config.yarp:
+            server = split_endpoint(config.yarp_server) if config.yarp_server else None
+            bridge = stack.enter_context(contextlib.closing(Bridge(network, server)))
+            join_yarp(bridge, network, config, links)
+
+        log.info("%s serves %s; names at %s", config.name, ", ".join(mappings), config.name_server)
+        gc.freeze()  # a full collection of what start-up made would stall a prediction
+        systemd.ready(network.loop)
+        network.run()
+        systemd.notify("STOPPING=1")
+
+
+def join_yarp(
+    bridge: Bridge, network: Network, config: Config, links: list[tuple[str, str]]
+) -> None:
+    for port in network.ports:
+        bridge.expose(port)
+    for name, mapping in config.mappings.items():
+        if prefix := mapping.yarp_prefix:  # learningMachine's names, with a command port of its own
+            bridge.expose(f"{config.name}/cmd:i", f"{prefix}/cmd:i", {"mapping": name})
+            for port in ("train:i", "predict:io", "model:o"):
+                bridge.expose(f"{config.name}/{name}/{port}", f"{prefix}/{port}")
+    for link in links:
+        bridge.connect(*link)
+    bridge.start()
+
+
+def connections(prefix: str, config: MappingConfig) -> list[tuple[str, str]]:
+    """The connections that the configuration asks for."""
+    if config.follow:
+        return [(config.follow, f"{prefix}/model:i")]
+    sides = (("input", config.input_from), ("target", config.target_from))
+    return [(s.port, f"{prefix}/{side}:i") for side, sources in sides for s in sources if s.port]

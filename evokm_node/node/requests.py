@@ -1,0 +1,123 @@
+"""Checks the rows in a request. NumPy alone would take "1.5", true and nil for numbers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import hypot, nan
+from typing import Any
+
+import numpy as np
+
+from evokm_node.arrays import Array
+from evokm_node.errors import EvokmError
+from evokm_node.machines.coding import MAX_CLASSES, MAX_VALUE, Label
+from evokm_ports import PortError
+from evokm_ports.wire import Message, show
+
+MAX_ROWS = 50_000
+_NUMBERS = frozenset((float, int))
+
+
+@contextlib.contextmanager
+def refusing(code: str) -> Iterator[None]:
+    """Turns the library's errors into a refusal."""
+    try:
+        yield
+    except EvokmError as error:
+        raise PortError(code, str(error)) from None
+
+
+def flaw(row: Any, width: int, key: str) -> tuple[str, str] | None:
+    """Why this is not a row of `width` numbers: a reason to count, and a sentence."""
+    if type(row) is not list:
+        return "not_a_row", f"{key} must be a list of {width} numbers, not {show(row)}"
+    if len(row) != width:
+        return "wrong_length", f"{key} has length {len(row)}, and must have {width} numbers"
+    if _NUMBERS.issuperset(map(type, row)) and hypot(*row) <= MAX_VALUE:
+        return None
+    for index, value in enumerate(row):
+        if type(value) not in _NUMBERS:
+            return "not_a_number", f"{key}[{index}] is {show(value)}, which is not a number"
+        if not abs(value) <= MAX_VALUE:
+            what = "NaN" if value != value else value
+            return (
+                "not_finite",
+                f"{key}[{index}] is {what}, not a finite number below {MAX_VALUE:g}",
+            )
+    return None
+
+
+def checked(row: Any, width: int, key: str) -> list[float]:
+    if found := flaw(row, width, key):
+        raise PortError("bad_request", found[1])
+    return row  # type: ignore[no-any-return]
+
+
+def is_batch(x: Any) -> bool:
+    if type(x) is not list or not (not x or any(type(row) is list for row in x[:1000])):
+        return False
+    if len(x) > MAX_ROWS:
+        raise PortError("too_large", f"a batch may have {MAX_ROWS} rows, not {len(x)}")
+    return True
+
+
+def stamp(t: Any) -> float:
+    return nan if t is None else float(checked([t], 1, "t")[0])
+
+
+def labelled(y: Any, words: list[list[Label]]) -> Any:
+    """A row of outputs with its text labels replaced by their places in `words`, which grows."""
+    if type(y) is not list or len(y) != len(words):
+        return y
+    row = []
+    for value, table in zip(y, words, strict=True):
+        if type(value) in (str, bool) or (table and type(value) in _NUMBERS and value == value):
+            if value not in table and len(table) < MAX_CLASSES and len(str(value)) <= 255:
+                table.append(value)
+            value = table.index(value) if value in table else value
+        row.append(value)
+    return row
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: Array  # (n, 1 + inputs + outputs): t, x, y
+    rejected: Counter[str]
+    first_flaw: str | None
+    single: bool
+
+
+def training_rows(
+    body: Message, inputs: int, outputs: int, words: list[list[Label]] | None
+) -> Batch:
+    """The sound rows of a `train:i` request. With `words`, outputs may be text labels."""
+    x, y, t = body.get("x"), body.get("y"), body.get("t")
+    if x is None and y is None and "data" in body:  # a stream that carries both
+        data = checked(body["data"], inputs + outputs, "data")
+        x, y = data[:inputs], data[inputs:]
+    if x is None or y is None:
+        raise PortError("bad_request", f"'{'x' if x is None else 'y'}' is missing")
+
+    def output_row(row: Any) -> Any:
+        row = [row] if outputs == 1 and type(row) is not list else row
+        return row if words is None else labelled(row, words)
+
+    if not is_batch(x):
+        row = [stamp(t), *checked(x, inputs, "x"), *checked(output_row(y), outputs, "y")]
+        return Batch(np.array([row], float), Counter(), None, True)
+    times = t if type(t) is list else [t] * len(x)
+    for key, rows in (("y", y), ("t", times)):
+        if type(rows) is not list or len(rows) != len(x):
+            raise PortError("bad_request", f"x has {len(x)} rows, so {key} must have as many")
+    sound, rejected, first = [], Counter[str](), None
+    for index, (a, b, when) in enumerate(zip(x, map(output_row, y), times, strict=True)):
+        found = flaw(a, inputs, "x") or flaw(b, outputs, "y")
+        if found := found or (None if when is None else flaw([when], 1, "t")):
+            rejected[found[0]] += 1
+            first = first or f"row {index}: {found[1]}"
+        else:
+            sound.append([nan if when is None else when, *a, *b])
+    return Batch(np.array(sound, float).reshape(-1, 1 + inputs + outputs), rejected, first, False)

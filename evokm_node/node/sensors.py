@@ -1,0 +1,87 @@
+"""A mapping's `input:i` and `target:i`: two or more sensor streams in, paired rows out."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evokm_node.arrays import Array
+from evokm_node.learning.pairing import Pairer
+from evokm_node.node.config import MappingConfig
+from evokm_node.node.picker import Picker
+from evokm_node.node.requests import flaw, stamp
+from evokm_ports import Network, PortError, Request
+from evokm_ports.wire import Message
+
+
+class Sensors:
+    def __init__(
+        self,
+        network: Network,
+        prefix: str,
+        config: MappingConfig,
+        accept: Callable[[Array], object],
+        announce: Callable[..., object],
+        labels: Callable[[tuple[int, ...], list[Any]], list[Any]],
+    ) -> None:
+        """`labels` turns text labels among these outputs into numbers."""
+        self._accept, self._announce, self._labels = accept, announce, labels
+        self._silence = config.silence
+        self._pairer = Pairer(config.layout.channels, len(config.inputs), config.max_gap)
+        self._heard: dict[str, float] = {}
+        self._silent: set[str] = set()
+        sides = (
+            ("input", config.inputs, config.input_from, 0),
+            ("target", config.outputs, config.target_from, len(config.inputs)),
+        )
+        for side, channels, sources, first in sides:
+            name = f"{prefix}/{side}:i"
+            network.input(name, partial(self._take, name, Picker(channels, sources), first))
+            self._heard |= {source.port: time.monotonic() for source in sources if source.port}
+
+    def _take(self, port: str, picker: Picker, first: int, request: Request) -> Message:
+        source, pairer = request.source or port, self._pairer
+        if source in self._heard or len(self._heard) < 100:
+            self._heard[source] = time.monotonic()
+        if source in self._silent:
+            self._silent.remove(source)
+            self._announce("source_back", source=source)
+        try:
+            slots, values = picker.pick(request)
+            t = stamp(request.body.get("t"))
+        except PortError:
+            pairer.unmatched["malformed"] += 1
+            raise
+        values = self._labels(slots, values) if first else values
+        found = flaw(values, len(slots), "data")
+        if t != t:
+            found = "no_stamp", "'t' is missing, and pairing needs it"
+        if found:
+            pairer.unmatched[found[0]] += 1
+            raise PortError("bad_request", found[1])
+        resets = pairer.resets
+        rows = pairer.add(tuple(first + slot for slot in slots), t, values)
+        if pairer.resets > resets:
+            self._announce("clock_reset", source=source, reason="stamps jumped back", stamp=t)
+        if rows:
+            self._accept(np.array(rows, float))
+        return {"paired": len(rows)}
+
+    def tick(self) -> None:
+        for source, heard in self._heard.items():
+            if (seconds := time.monotonic() - heard) > self._silence and source not in self._silent:
+                self._silent.add(source)
+                self._announce("source_silent", source=source, seconds=round(seconds, 1))
+
+    def status(self) -> Message:
+        pairer = self._pairer
+        return {
+            "paired": pairer.paired,
+            "unmatched": dict(+pairer.unmatched),
+            "skew": pairer.skew,
+            "silent": sorted(self._silent),
+        }

@@ -1,0 +1,1 @@
+"""Reads recordings as people and their tools save them (docs/recordings.md)."""

@@ -1,0 +1,52 @@
+"""Numbers as a table's cells spell them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from math import nan
+
+MISSING = frozenset(
+    ("", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "<na>")
+)
+_TIDY = str.maketrans({"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "’": "'", "\u200b": ""})
+
+
+def _pattern(decimal: str, group: str) -> re.Pattern[str]:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)"
+    return re.compile(rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eEdD][-+]?\d+)?")
+
+
+_NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_PLAIN = {
+    ".": str.maketrans({",": "", " ": "", "'": "", "d": "e", "D": "e"}),
+    ",": str.maketrans({".": "", " ": "", "'": "", "d": "e", "D": "e", ",": "."}),
+}
+
+
+def tidy(cell: str) -> str:
+    return (cell if cell.isascii() else cell.translate(_TIDY)).strip()
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in MISSING
+
+
+def is_number(cell: str) -> bool:
+    return any(p.fullmatch(cell) for p in _NUMBER.values()) or cell.lower().lstrip("+-") == "inf"
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """The marks for which some cell is evidence. 1,234 and 1.234 are none."""
+    marks = set()
+    for cell in cells:
+        fits = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
+        if len(fits) == 1:
+            marks.add(fits[0])
+    return marks
+
+
+def numbers(cells: Sequence[str], decimal: str) -> list[float]:
+    """NaN for a cell that is no number."""
+    pattern, plain = _NUMBER[decimal], _PLAIN[decimal]
+    return [float(cell.translate(plain)) if pattern.fullmatch(cell) else nan for cell in cells]

@@ -1,0 +1,1 @@
+"""Ask/tell optimisers. They minimise, own a seeded generator, and never see data."""

@@ -1,0 +1,1 @@
+"""A simulated humanoid that looks at its hand, standing in for the thesis' Reaching recordings."""

@@ -1,0 +1,1 @@
+"""From rows to a Model: folds, objectives, and one driver for every search."""

@@ -1,0 +1,98 @@
+"""`tune`: from arrays to a Model, with no node."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from evokm_node.arrays import Array
+from evokm_node.errors import EvokmError
+from evokm_node.machines.coding import MAX_CHANNELS, MAX_VALUE, Channel, Coding, Label, numbered
+from evokm_node.tuning.driver import Progress
+from evokm_node.tuning.preparation import index_labels, thesis_rows, with_classes
+from evokm_node.tuning.settings import Tuning
+from evokm_node.tuning.tuner import Result, solve
+
+MIN_ROWS = 10
+
+
+def tune(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    periods: dict[str, float] | None = None,
+    validation: tuple[ArrayLike, ArrayLike] | None = None,
+    log: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Result:
+    """Find a model for rows x (n, inputs) and y (n, outputs) or (n,), given in time order.
+
+    `inputs` and `outputs` name the channels, and `periods` marks some of them as angles.
+    `log` receives every individual, and a search that finds it there resumes.
+    `settings` are those of `evokm tune`, such as `kernel="rbf"` or `seed=3`.
+    The result has `model`, `cv_error`, `evaluations` and `seconds`.
+    """
+    tuning = Tuning(**settings).resolved()
+    words: list[list[Label]] = []
+    x, y = _rows(x, y, words)
+    outside = _rows(*validation, words) if validation else None
+    if outside and (outside[0].shape[1], outside[1].shape[1]) != (x.shape[1], y.shape[1]):
+        raise EvokmError("the validation rows have other columns than the training rows")
+    if tuning.preset:
+        x, y = thesis_rows(x, y, tuning.seed)
+    if len(x) < MIN_ROWS:
+        raise EvokmError(f"tuning needs at least {MIN_ROWS} rows, and there are {len(x)}")
+    ins, outs = _channels(inputs, "x", x, periods), _channels(outputs, "y", y, periods)
+    if unknown := set(periods or ()) - {channel.name for channel in ins + outs}:
+        raise EvokmError(f"a period is given for {min(unknown)}, which is no input or output")
+    return solve(
+        Coding.fit(ins, x, tuning.standardize),
+        Coding.fit(with_classes(outs, y, tuning.task, words), y, tuning.standardize),
+        (x, y),
+        tuning,
+        outside,
+        Path(log) if log else None,
+        progress,
+    )
+
+
+def _rows(x: ArrayLike, y: ArrayLike, words: list[list[Label]]) -> tuple[Array, Array]:
+    """As floats. Labels that are not numbers become indices into `words`."""
+    try:
+        inputs, given = np.asarray(x, float), np.asarray(y)
+    except (ValueError, TypeError) as error:
+        raise EvokmError(f"x must be a table of numbers, and y a table: {error}") from None
+    inputs, given = (a[:, None] if a.ndim == 1 else a for a in (inputs, given))
+    if inputs.ndim != 2 or given.ndim != 2 or len(inputs) != len(given) or not given.size:
+        raise EvokmError(f"x {np.shape(x)} and y {np.shape(y)} must have one row for each sample")
+    words += [[] for _ in range(given.shape[1] - len(words))]
+    outputs = np.empty(given.shape)
+    for index, column in enumerate(given.T):
+        if given.dtype.kind not in "fiu" and any(type(v) in (str, bool) for v in column.tolist()):
+            column = np.array(index_labels(column.tolist(), words[index]))
+        outputs[:, index] = column
+    for name, values in (("x", inputs), ("y", outputs)):
+        if bad := np.argwhere(~(np.abs(values) <= MAX_VALUE)).tolist():
+            row, place = bad[0]
+            raise EvokmError(f"{name}[{row}, {place}] is {values[row, place]}, not a usable number")
+    return inputs, outputs
+
+
+def _channels(
+    names: Sequence[str] | None, prefix: str, rows: Array, periods: dict[str, float] | None
+) -> list[Channel]:
+    count = rows.shape[1]
+    if not 0 < count <= MAX_CHANNELS:
+        raise EvokmError(f"{prefix} has {count} columns, and may have 1 to {MAX_CHANNELS}")
+    names = names or [channel.name for channel in numbered(prefix, count)]
+    if len(names) != count:
+        raise EvokmError(f"{prefix} has {count} columns, but {len(names)} names")
+    return [Channel(name, (periods or {}).get(name)) for name in names]

@@ -1,0 +1,164 @@
+"""Makes ZeroMQ sockets with the options and the security that every port needs."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import re
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import zmq
+from zmq import backend
+from zmq.utils import z85
+
+from evokm_ports import wire
+from evokm_ports.keys import Keys
+from evokm_ports.wire import PortError
+
+Socket: TypeAlias = "zmq.Socket[bytes]"
+
+# pyzmq's Python wrappers and enums cost as much as the calls themselves.
+get_option: Callable[[Socket, int], Any] = backend.Socket.get
+send_frame: Callable[[Socket, bytes, int], Any] = backend.Socket.send
+
+_ENDPOINT = re.compile(r"tcp://(\[[0-9a-fA-F:]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
+
+
+def default_name_server() -> str:
+    return os.environ.get("EVOKM_NAME_SERVER", "tcp://127.0.0.1:7600")
+
+
+def split_endpoint(endpoint: str) -> tuple[str, int]:
+    match = _ENDPOINT.fullmatch(endpoint)
+    if not match or not 0 < int(match[2]) < 65536:
+        raise PortError(
+            "bad_request", f"an endpoint looks like tcp://127.0.0.1:7600, not {wire.show(endpoint)}"
+        )
+    return match[1].strip("[]"), int(match[2])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def listens(address: tuple[str, int]) -> bool:
+    """Whether a name's holder is still there, so that a crashed one needs no cleaning up."""
+    try:
+        socket.create_connection(address, timeout=0.5).close()
+    except (OSError, UnicodeError, OverflowError):
+        return False
+    return True
+
+
+def address_towards(endpoint: str) -> str:
+    """Our address on the route to an endpoint, which is where its other users can reach us."""
+    host, port = split_endpoint(endpoint)
+    if is_loopback(host):
+        return "::1" if ":" in host else "127.0.0.1"
+    try:
+        with socket.socket(
+            socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM
+        ) as s:
+            s.connect((host, port))  # sends nothing
+            return str(s.getsockname()[0])
+    except OSError as error:
+        raise PortError("failed", f"no route to {endpoint} ({error}): set host") from None
+
+
+class Sockets:
+    """One ZeroMQ context. With keys, all its sockets use CURVE and admit listed keys only."""
+
+    def __init__(self, keys: Keys | None = None, insecure: bool = False) -> None:
+        self.keys, self._insecure = keys, insecure
+        self._context = zmq.Context()
+        self._context.set(zmq.MAX_SOCKETS, 16384)
+        self._guard: threading.Thread | None = None
+
+    def bind(self, kind: int, host: str, port: int = 0, queue: int = 10_000) -> tuple[Socket, str]:
+        """A listening socket and its endpoint. Port 0 takes any free one."""
+        if not (self.keys or self._insecure or is_loopback(host)):
+            raise PortError(
+                "forbidden",
+                f"listening on {host} opens the ports to other machines: "
+                "give keys (`evokm keys` makes them) or set insecure",
+            )
+        sock = self._socket(kind, host, queue)
+        sock.rcvhwm = 100  # a sender that outruns us waits in its own memory
+        # Above the wire's limit, so that a message that is merely too large gets its refusal.
+        sock.maxmsgsize = 2 * wire.MAX_BYTES
+        if self.keys:
+            self._start_guard(self.keys)
+            sock.curve_server = True
+            sock.curve_secretkey = self.keys.secret.encode()
+            # Without both of these, CURVE admits any key when no guard answers.
+            sock.zap_domain = b"evokm"
+            sock.set(zmq.ZAP_ENFORCE_DOMAIN, 1)
+        address = "127.0.0.1" if host == "localhost" else f"[{host}]" if ":" in host else host
+        try:
+            sock.bind(f"tcp://{address}:{port or '*'}")
+        except zmq.ZMQError as error:
+            sock.close()
+            code = "name_in_use" if error.errno == zmq.EADDRINUSE else "failed"
+            cause = os.strerror(error.errno or 0)
+            raise PortError(code, f"cannot listen on {host}:{port}: {cause}") from None
+        return sock, sock.getsockopt_string(zmq.LAST_ENDPOINT)
+
+    def connect(
+        self, kind: int, endpoint: str, key: str | None = None, queue: int = 1000
+    ) -> Socket:
+        """`key` is the public key of whoever listens; the name server's by default."""
+        sock = self._socket(kind, split_endpoint(endpoint)[0], queue)
+        try:
+            if self.keys:
+                sock.curve_publickey = self.keys.public.encode()
+                sock.curve_secretkey = self.keys.secret.encode()
+                sock.curve_serverkey = (key or self.keys.name_server).encode()
+            if kind == zmq.SUB:
+                sock.subscribe(b"")
+            else:
+                sock.immediate = True  # a request that timed out must not be delivered later
+            sock.connect(endpoint)
+        except zmq.ZMQError as error:
+            sock.close()
+            raise PortError("bad_request", f"cannot connect to {endpoint}: {error}") from None
+        return sock
+
+    def close(self) -> None:
+        """Close every socket first."""
+        self._context.term()
+
+    def _socket(self, kind: int, host: str, queue: int) -> Socket:
+        sock: Socket = self._context.socket(kind)
+        sock.linger = 0
+        sock.sndhwm = sock.rcvhwm = queue
+        sock.ipv6 = ":" in host
+        # TCP finds dead peers. ZeroMQ's own heartbeats can abort a slow reader's process.
+        sock.tcp_keepalive = sock.tcp_keepalive_intvl = 1
+        sock.tcp_keepalive_idle, sock.tcp_keepalive_cnt = 2, 3
+        sock.connect_timeout = 2000
+        return sock
+
+    def _start_guard(self, keys: Keys) -> None:
+        if self._guard is None:
+            sock: Socket = self._context.socket(zmq.REP)
+            sock.bind("inproc://zeromq.zap.01")
+            self._guard = threading.Thread(target=_admit, args=(sock, keys), daemon=True)
+            self._guard.start()
+
+
+def _admit(sock: Socket, keys: Keys) -> None:
+    """Answer ZeroMQ's authentication requests (RFC 27), with the key's role as its user id."""
+    try:
+        while True:
+            version, request, _, _, _, mechanism, *credentials = sock.recv_multipart()
+            key = z85.encode(credentials[0]).decode() if mechanism == b"CURVE" else ""
+            role = keys.roles.get(key, "").encode()
+            sock.send_multipart([version, request, b"200" if role else b"400", b"", role, b""])
+    except zmq.ContextTerminated:
+        sock.close(0)

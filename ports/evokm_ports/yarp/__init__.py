@@ -1,0 +1,1 @@
+"""YARP's own protocol as a second transport for the same ports. Needs no YARP library."""

@@ -1,0 +1,154 @@
+"""One TCP connection in any of YARP's tcp, fast_tcp, text and text_ack carriers."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import struct
+
+from evokm_ports.wire import MAX_BYTES
+from evokm_ports.yarp import bottle
+from evokm_ports.yarp.bottle import Bottle, BottleError
+
+TIMEOUT = 5.0  # for a handshake, for the rest of a message once it has begun, and for a send
+MAX_LINE = 1 << 20
+
+
+def _mark(number: int) -> bytes:
+    return b"YA" + struct.pack("<i", number) + b"RP"
+
+
+GREETINGS = {
+    "tcp": _mark(7908),
+    "fast_tcp": _mark(7780),
+    "text": b"CONNECT ",
+    "text_ack": b"CONNACK ",
+}
+
+
+class Carrier:
+    """Raises OSError when the peer goes, and BottleError when it stops making sense."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        sock.settimeout(TIMEOUT)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if hasattr(socket, "TCP_KEEPIDLE"):
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 10)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 2)
+        self._sock, self._file = sock, sock.makefile("rb")
+        self.kind = self.peer = ""
+
+    @property
+    def _text(self) -> bool:
+        return self.kind.startswith("text")
+
+    def accept(self) -> None:
+        greeting = self._take(8)
+        self.kind = next((kind for kind, known in GREETINGS.items() if known == greeting), "")
+        if not self.kind:
+            raise BottleError("its carrier is not tcp, fast_tcp, text or text_ack")
+        name = (
+            self._line() if self._text else self._take(self._length(4096)).decode(errors="replace")
+        )
+        self.peer = name.rstrip("\0").partition(" ")[0]  # carrier options follow the space
+        welcome = f"Welcome {self.peer}\r\n".encode()
+        self._sock.sendall(welcome if self._text else _mark(self._sock.getsockname()[1]))
+
+    def open(self, kind: str, name: str, peer: str) -> None:
+        self.kind, self.peer, own = kind, peer, name.encode()
+        if self._text:
+            self._sock.sendall(GREETINGS[kind] + own + b"\r\n")
+            self._line()
+        else:
+            self._sock.sendall(GREETINGS[kind] + struct.pack("<i", len(own) + 1) + own + b"\0")
+            self._take(8)
+
+    def receive(self) -> tuple[str, Bottle]:
+        """The next command, with its envelope if it has one, and its Bottle."""
+        self._sock.settimeout(None)
+        self._file.peek(1)
+        self._sock.settimeout(TIMEOUT)
+        if self._text:
+            command = self._line()
+            return command, bottle.from_text(self._lines()) if command[:1] in (
+                "d",
+                "D",
+                "a",
+            ) else []
+        if self._take(8) != _mark(10):
+            raise BottleError("a message does not begin as YARP's do")
+        blocks = sum(self._take(10)[:2])
+        lengths = struct.unpack(f"<{blocks}I", self._take(4 * blocks))
+        if not 8 <= sum(lengths) <= MAX_BYTES:
+            raise BottleError(f"a message has {sum(lengths)} bytes; the limit is {MAX_BYTES}")
+        payload = self._take(sum(lengths))
+        length, key = struct.unpack_from("<IxB", payload)
+        command = chr(key) if key else payload[8 : 8 + length].rstrip(b"\0").decode("latin-1")
+        body = payload[8 + length :]
+        return command, bottle.decode(body) if command[:1] in ("d", "D", "a") else []
+
+    def answer(self, reply: Bottle | None) -> None:
+        """The reply, if one is due, and then the acknowledgement."""
+        data = b""
+        if reply is not None:
+            data = f"{bottle.to_text(reply)}\r\n".encode() if self._text else bottle.encode(reply)
+        self._sock.sendall(data + {"tcp": _mark(0), "text_ack": b"<ACK>\r\n"}.get(self.kind, b""))
+
+    def say(self, lines: list[str]) -> None:
+        """Answer in plain lines, for a person."""
+        if self._text:
+            self._sock.sendall("".join(f"{line}\r\n" for line in lines).encode())
+        self.answer(None)
+
+    def send(self, command: str, message: Bottle) -> Bottle | None:
+        """Returns the reply to an admin request."""
+        asks, reply = command[0] == "a", None
+        if self._text:
+            self._sock.sendall(f"{command}\r\n{bottle.to_text(message)}\r\n".encode())
+            while self.kind == "text_ack" and (line := self._line()) != "<ACK>":
+                reply = bottle.from_text(line) if asks and reply is None else reply
+            return reply
+        words, body = command.encode() + b"\0", bottle.encode(message)
+        header = struct.pack("<i4B", len(words), 0x7E, 0, 0, 1) + words
+        index = _mark(10) + b"\2\1" + b"\xff" * 8 + struct.pack("<3i", len(header), len(body), 0)
+        self._sock.sendall(index + header + body)
+        if self.kind == "tcp":
+            self._take(min(max(0, struct.unpack("<2xi2x", self._take(8))[0]), MAX_LINE))
+        return None
+
+    def hang_up(self) -> None:
+        """Safe from any thread: the one that owns the connection wakes up and closes it."""
+        with contextlib.suppress(OSError):
+            self._sock.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._file.close()
+        self._sock.close()
+
+    def _take(self, count: int) -> bytes:
+        data = self._file.read(count)
+        if len(data) < count:
+            raise ConnectionResetError("the peer closed the connection")
+        return data
+
+    def _length(self, most: int) -> int:
+        length: int = struct.unpack("<I", self._take(4))[0]
+        if length > most:
+            raise BottleError(f"a name of {length} bytes is too long")
+        return length
+
+    def _line(self) -> str:
+        line = self._file.readline(MAX_LINE)
+        if len(line) == MAX_LINE:
+            raise BottleError(f"a line is longer than {MAX_LINE} bytes")
+        if not line.endswith(b"\n"):
+            raise ConnectionResetError("the peer closed the connection")
+        return line.decode(errors="replace").rstrip("\r\n")
+
+    def _lines(self) -> str:
+        """A Bottle goes on after a backslash at the end of a line."""
+        parts = [self._line()]
+        while parts[-1].endswith("\\") and len(parts) < 32:
+            parts[-1:] = [parts[-1][:-1], self._line()]
+        return " ".join(parts)

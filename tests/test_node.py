@@ -1,0 +1,309 @@
+import json
+import math
+import subprocess
+import threading
+
+import msgpack
+import numpy as np
+import pytest
+import zmq
+from live import EVOKM, Node, evokm, feed, until
+from streams import nmse
+
+from evokm_node import Model
+from evokm_node.simulation.robot import ARM, DAMAGES, HEAD, Robot
+from evokm_ports import Network, PortError
+
+X = [60.0, 10.0, 0.0, 45.0]
+
+
+def events(client, kind):
+    return client.command("history", event=kind)["events"]
+
+
+def test_the_demo_tells_the_story():
+    figures = json.loads(evokm("demo", "--json").stdout)
+    assert figures["nmse_damaged"] > 10 * figures["nmse_healthy"]
+    assert figures["nmse_recovered"] < 2 * figures["nmse_healthy"]
+    assert figures["drifts"] == 1 and figures["retunes"] > 1
+
+
+def test_no_prediction_fails_across_a_drift_a_search_and_a_swap(nodes, robot):
+    node = nodes().start()
+    client, asker = node.client(), node.client()
+    feed(client, *robot.move(2000), batch=2000)
+    versions, failures, done = [], [], threading.Event()
+
+    def ask():
+        while not done.is_set():
+            try:
+                versions.append(asker.predict(X).version)
+            except PortError as error:
+                failures.append(error)
+
+    thread = threading.Thread(target=ask)
+    thread.start()
+    robot.damage = DAMAGES["tool"]
+    status = feed(client, *robot.move(500), batch=100)
+    until(lambda: versions[-1] == status["version"])
+    done.set()
+    thread.join()
+    assert not failures and versions == sorted(versions) and versions[-1] > versions[0]
+    assert status["drifts"] == 1
+    x, y = robot.workspace()
+    assert nmse(np.array(client.predict(x).y), y) < 0.03
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    mappings = {name: {"inputs": 4, "outputs": 3} for name in ("reaching", "empty")}
+    with Node(tmp_path_factory.mktemp("shared"), mappings=mappings) as node:
+        feed(node.start().client(), *Robot(0).move(300))
+        yield node
+
+
+@pytest.mark.parametrize(
+    ("port", "message", "code", "cause"),
+    [
+        ("reaching/predict:io", {"x": [1, 2, 3]}, "bad_request", "length 3"),
+        ("reaching/predict:io", {"x": [1, 2, math.nan, 4]}, "bad_request", "x[2] is NaN"),
+        ("reaching/predict:io", {"x": [1, "1.5", 3, 4]}, "bad_request", "'1.5'"),
+        ("reaching/predict:io", {"x": [1, True, 3, None]}, "bad_request", "True"),
+        ("reaching/predict:io", {"x": [X, [1e300] * 4]}, "bad_request", "x[1][0]"),
+        ("reaching/predict:io", {}, "bad_request", "'x' is missing"),
+        ("reaching/predict:io", {"x": [X] * 50_001}, "too_large", "50000"),
+        ("reaching/predict:io", b"\xc1 hello", "bad_message", "not a msgpack"),
+        ("reaching/predict:io", b"", "bad_message", "not a msgpack"),
+        ("reaching/predict:io", msgpack.packb([1, 2]), "bad_message", "map"),
+        ("reaching/predict:io", b"\x91" * 5000, "too_large", "nested"),
+        ("empty/predict:io", {"x": X}, "no_model", "no model"),
+        ("empty/retrain:i", {"wait": True}, "bad_request", "at least 10 rows"),
+        ("reaching/train:i", {"x": X, "y": [1, 2]}, "bad_request", "y has length 2"),
+        ("reaching/train:i", {"x": X, "y": [1, 2, math.inf]}, "bad_request", "y[2] is inf"),
+        ("reaching/train:i", {"x": X, "y": [1, 2, 3], "t": "now"}, "bad_request", "'now'"),
+        ("reaching/train:i", {"x": [X, X], "y": [[1, 2, 3]]}, "bad_request", "2 rows"),
+        ("reaching/input:i", {"data": X}, "bad_request", "'t' is missing"),
+        ("cmd:i", {"op": "explode"}, "bad_request", "the ops are"),
+        ("cmd:i", {"op": "reset"}, "bad_request", "must say which"),
+        ("cmd:i", {"op": "reset", "mapping": "../x"}, "not_found", "reaching"),
+        ("cmd:i", {"op": "save", "mapping": "reaching", "name": "../../x"}, "bad_request", "name"),
+        ("cmd:i", {"op": "load", "mapping": "reaching", "name": "/etc/x"}, "bad_request", "name"),
+        ("cmd:i", {"op": "load", "mapping": "reaching", "model": b"junk"}, "bad_request", "evokm"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_bad_input_gets_its_cause_and_changes_nothing(shared, port, message, code, cause):
+    client = shared.client()
+    before = client.predict(X), client.status()["accepted"]
+    with zmq.Context() as context, context.socket(zmq.REQ) as sock:
+        sock.linger, sock.rcvtimeo = 0, 30_000
+        sock.connect(shared.endpoint(port))
+        sock.send(message if isinstance(message, bytes) else msgpack.packb(message | {"id": [7]}))
+        reply = msgpack.unpackb(sock.recv())
+    assert (reply["ok"], reply["error"]["code"]) == (False, code)
+    assert cause in reply["error"]["message"]
+    assert reply.get("id") == (None if isinstance(message, bytes) else [7])
+    assert (client.predict(X), client.status()["accepted"]) == before
+
+
+def test_answers_have_the_shape_of_their_question(shared):
+    client = shared.client()
+    one, many = (
+        client.predict(np.float32(X), jacobian=True),
+        client.predict([X, [900] * 4] * 99, jacobian=True),
+    )
+    assert np.shape(many.y) == np.shape(many.std) == (198, 3) and many.novel[1] is True
+    for key in ("y", "std", "novel", "jacobian"):
+        np.testing.assert_allclose(getattr(one, key), getattr(many, key)[-2], rtol=1e-5)
+    assert np.shape(one.jacobian) == (3, 4) and client.predict([]).y == []
+
+
+def test_bad_rows_are_counted_and_the_rest_are_kept(nodes):
+    client = nodes({"outputs": [{"name": "yaw", "limits": [-90, 90]}]}).start().client()
+    x = [X, [1, 2], [1, 2, 3, math.nan], X, X, None, X]
+    reply = client.train(x, [[1], [1], [1], ["a"], [3600], [1], 2.5])
+    assert (reply["accepted"], reply["rejected"]) == (2, 5) and "row 1" in reply["first_flaw"]
+    status = client.status()
+    reasons = ["wrong_length", "not_finite", "not_a_number", "out_of_limits", "not_a_row"]
+    assert status["rejected"] == dict.fromkeys(reasons, 1) and status["faults"] == 1
+    assert events(client, "fault")[0]["channels"] == ["yaw"]
+    assert client.train([[1]], [[1]])["accepted"] == 0
+    assert client.command("rows")["y"] == [[1], [2.5]]
+
+
+def test_the_commands(trained, robot):
+    client = trained.client()
+    first = client.predict(X)
+    client.command("save", name="first")
+    client.command("pause")
+    assert client.train(*robot.move(10))["reasons"] == {"paused": 10}
+    client.command("resume")
+    assert feed(client, *robot.move(1500), batch=1500)["version"] > 1
+    assert client.predict(X).y != first.y
+
+    newest = client.status()["version"]
+    assert client.command("rollback", version=1)["version"] == newest + 1
+    np.testing.assert_allclose(client.predict(X).y, first.y, rtol=1e-9)
+    client.command("pin")
+    feed(client, *robot.move(100))
+    with pytest.raises(PortError, match="pinned"):
+        client.retrain()
+    assert client.predict(X).revision == 0
+    client.command("unpin")
+
+    retunes = client.settle()["retunes"]
+    client.retrain()
+    assert client.command("cancel")["cancelled"] and client.settle()["retunes"] == retunes
+    outcome = client.retrain(wait=True)
+    assert outcome["event"] == ("promoted" if outcome["promoted"] else "refused")
+    assert client.status()["retunes"] == retunes + 1 and outcome["serving_error"] > 0
+
+    newest = client.status()["version"]
+    client.command("reset")
+    assert (client.status()["version"], client.status()["rows"]) == (0, 0)
+    assert client.command("load", name="first")["version"] == newest + 1
+    np.testing.assert_allclose(client.predict(X).y, first.y, rtol=1e-9)
+
+
+def test_the_command_line_operates_a_node(trained, nodes, robot, tmp_path):
+    np.savetxt(log := tmp_path / "log.csv", np.hstack(robot.move(600)), delimiter=",")
+    columns = ["--inputs", "1-4", "--outputs", "5-7", "--json"]
+    report = json.loads(trained.cli("replay", log, *columns).stdout)
+    assert report["accepted"] == report["predicted"] == 600 and report["nmse"] < 0.1
+    assert (
+        json.loads(trained.cli("replay", log, *columns, "--rate", 2000).stdout)["accepted"] == 600
+    )
+    assert "against" in trained.cli("retrain", "--wait").stdout
+    assert "/robot/reaching" in trained.cli("status").stdout
+    assert "promoted version 1" in trained.cli("control", "history").stdout
+    assert (
+        len(json.loads(trained.cli("port", "rpc", "/robot/reaching/predict:io", *X).stdout)["y"])
+        == 3
+    )
+    assert "there are /robot/reaching" in trained.cli("retrain", "walking", check=False).stderr
+
+    files = ["--rows", tmp_path / "rows.csv", "--model", tmp_path / "m"]
+    trained.client().settle()
+    trained.cli("export", *files)
+    np.testing.assert_allclose(Model.load(tmp_path / "m").predict(X), trained.client().predict(X).y)
+    other = nodes().start()
+    other.cli("import", *files)
+    other.client().settle()
+    assert other.client().command("rows")["x"] == trained.client().command("rows")["x"]
+    assert events(other.client(), "promoted")[0]["reason"] == "loaded"
+
+
+def test_a_tuned_model_is_a_starting_point_unless_its_channels_differ(nodes, model, tmp_path):
+    model.save(tmp_path / "m")
+    client = nodes({"model": str(tmp_path / "m"), "inputs": ARM}).start().client()
+    np.testing.assert_allclose(client.predict(X).y, model.predict(X))
+    named = client.command("model")["model"]
+    with pytest.raises(PortError, match="the model's inputs are shoulder_pitch"):
+        nodes({"inputs": ARM[::-1]}).start().client().command("load", model=named)
+
+
+@pytest.mark.parametrize(
+    ("labels", "task"), [(["slip", "grip"], "classification"), ([2, 4], "auto")]
+)
+def test_labels_go_over_ports_and_survive_a_restart(nodes, labels, task):
+    node = nodes({"inputs": 2, "outputs": 1, "tuning": {"task": task}}).start()
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    feed(node.client(), x, [[labels[int(row[0] > 0)]] for row in x])
+    node.kill()
+    answer = node.start().client().predict([[-1, 0], [1, 0]]).y
+    assert repr(answer) == repr([[label] for label in labels])
+
+
+def test_sensors_are_picked_paired_watched_and_predicted_for(nodes, robot, tmp_path, spawn):
+    sources = {
+        "input_from": [
+            {"port": "/upper:o", "channels": [2, 3, 4]},
+            {"port": "/elbow:o", "channels": ["e"]},
+        ],
+        "target_from": "/head:o",
+    }
+    node = nodes({"inputs": ARM, "outputs": HEAD, "silence": 0.5} | sources).start()
+    client, heard = node.client(), []
+    with Network(node.name_server) as network:
+        upper, elbow, head = ports = [network.output(f"/{n}:o") for n in ("upper", "elbow", "head")]
+        assert network.run(lambda: all(port.has_readers for port in ports), 30)
+        x, y = robot.move(300)
+        for _ in range(2):  # the second time, the clock jumps back
+            for t, (a, b) in enumerate(zip(x, y, strict=True)):
+                upper.write(t=t, data=[99, *a[:3]])
+                elbow.write(t=t, data=[0, a[3]], names=["wrist", "e"])
+                head.write(t=t, data=b[::-1], names=HEAD[::-1])
+            until(lambda: client.status()["accepted"] >= 300 + 290 * _)  # noqa: B023
+        rows = client.command("rows")
+        assert (rows["x"][:300], rows["y"][:300]) == (x.tolist(), y.tolist())
+        assert len(events(client, "clock_reset")) == 3
+        until(lambda: len(client.settle()["pairing"]["silent"]) == 3)
+
+        network.read("/robot/reaching/predict:o", lambda request: heard.append(request.body))
+        for port in (upper, elbow):
+            network.connect(port.name, "/robot/reaching/predict:i")
+
+        def streams():
+            upper.write(t=999.5, data=[0, *X[:3]])
+            elbow.write(t=999.5, data=X[3:], names=["e"])
+            return network.run(lambda: heard, 0.05)
+
+        until(streams)
+        assert heard[0]["t"] == 999.5 and heard[0]["data"] == heard[0]["y"]
+        np.testing.assert_allclose(heard[0]["y"], client.predict(X).y, atol=1)
+        assert events(client, "source_back")
+
+
+def test_init_and_record_work_from_live_ports(nodes, robot, tmp_path, spawn):
+    node = nodes().start()
+    at = ["--name-server", node.name_server]
+    with Network(node.name_server) as network:
+        arm, head = network.output("/arm:o"), network.output("/head:o")
+        init = spawn(
+            [*EVOKM, "init", "--input-port", "/arm:o", "--target-port", "/head:o", *at],
+            stdout=subprocess.PIPE,
+        )
+        recorder = spawn(
+            [*EVOKM, "record", "/arm:o", "/head:o", "-o", tmp_path / "r.csv", "--count", 400, *at]
+        )
+        while init.poll() is None or recorder.poll() is None:
+            [x], [y] = robot.move(1)
+            arm.write(t=robot.time, data=x, names=ARM)
+            head.write(t=robot.time + 0.001, data=y)
+            network.run(timeout=0.002)
+    (tmp_path / "c.yaml").write_text(init.stdout.read())
+    mapping = json.loads(evokm("serve", "--check", tmp_path / "c.yaml").stdout)["mappings"]["main"]
+    assert (
+        mapping["input_from"] == [{"port": "/arm:o", "channels": ARM}]
+        and len(mapping["outputs"]) == 3
+    )
+    replayed = node.cli(
+        "replay", tmp_path / "r.csv", "--inputs", "/arm:o", "--outputs", "/head:o", "--json"
+    )
+    assert json.loads(replayed.stdout)["accepted"] > 100
+
+
+def test_a_replica_follows_joins_late_and_outlives_the_trainer(trained, nodes, robot):
+    trainer = trained.client()
+    replica = nodes(
+        {"follow": "/robot/reaching/model:o"}, name="/copy", name_server=trained.name_server
+    )
+    client = replica.start().client()
+
+    def agrees():
+        return client.status()["version"] and client.predict(X) == trainer.predict(X)
+
+    until(agrees)
+    first = client.predict(X).version
+    trainer.train(*robot.move(1500))
+    while trainer.status()["busy"]:
+        client.predict(X)  # raises if it fails
+    until(agrees)
+    last = client.predict(X)
+    assert last.version > first
+    with pytest.raises(PortError, match="only predicts"):
+        client.train(X, [0, 0, 0])
+    trained.kill()
+    assert replica.client().predict(X) == last  # a new client, so the replica serves the names now
+    assert replica.stop() == 0
+    assert replica.start().client().predict(X) == last
