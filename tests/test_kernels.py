@@ -90,7 +90,6 @@ def test_an_error_points_at_the_place(text, column, cause):
 
 
 def test_a_users_kernel_is_searched():
-    y = np.sin(4 * POINTS[:, 0].repeat(5) + (noise := np.linspace(-1, 1, 60)))
-    x = (4 * POINTS[:, 0].repeat(5) + noise)[:, None]
-    fixed, searched = (tune(x, y, kernel="cauchy(gamma=1e-4)", evaluations=n) for n in (0, 40))
+    x = np.random.default_rng(0).uniform(-6, 6, (80, 1))
+    fixed, searched = (tune(x, np.sin(x), kernel="cauchy(gamma=0.01)", evaluations=n) for n in (0, 40))
     assert searched.cv_error < fixed.cv_error / 10

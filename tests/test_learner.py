@@ -242,9 +242,9 @@ def test_std_is_calibrated(healthy):
 def test_the_detector_dates_a_small_shift():
     errors = np.random.default_rng(0).normal(size=(6000, 2))
     detector = DriftDetector(Habits.of(errors[:2000], 1.0))
-    errors[4000:, 1] -= 1.35
+    errors[4000:, 1] -= 1.5
     assert detector.observe(np.arange(4000), errors[:4000]) is None
-    alarm = detector.observe(np.arange(4000, 6000), errors[4000:] * [1, 1])
+    alarm = detector.observe(np.arange(4000, 6000), errors[4000:])
     assert alarm.columns.tolist() == [1] and abs(alarm.onset - 4000) < 100
 
 

@@ -30,11 +30,11 @@ class Tracker:
     def score(self, rows: Array) -> Scored:
         z = self.model.inputs.encode(self._layout.x(rows))
         targets = self.model.outputs.encode(self._layout.y(rows))
-        scores, variance, strange = self.model.assess(z)
+        scores, variance, strange = self.model.assess(z, strict=True)
         errors = drift = (targets - scores) / np.sqrt(variance)
         novel = strange
         if self.reference.revision != self.model.revision:
-            expected, variance, novel = self.reference.assess(z)
+            expected, variance, novel = self.reference.assess(z, strict=True)
             drift = (targets - expected) / np.sqrt(variance)
         return Scored(rows, z, targets, scores, errors, strange, drift, novel)
 

@@ -33,7 +33,12 @@ class Head:
 
     machine: Machine
     columns: Array
-    familiar: float  # the leverage above which a row is novel
+    familiar: float  # the leverage up to which its errors are mostly noise
+
+    @property
+    def novel(self) -> float:
+        """The leverage above which a row is flagged."""
+        return max(1.0, self.familiar)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +85,7 @@ class Model:
             return None
         head, bounds = self.heads[0], self.bounds()
         return RowPredictor(
-            head.machine, self.inputs, self.outputs, self.noise, bounds, head.familiar
+            head.machine, self.inputs, self.outputs, self.noise, bounds, head.novel
         )
 
     def jacobian(self, x: ArrayLike) -> Array:
@@ -130,14 +135,17 @@ class Model:
             slopes[head.columns] = head.machine.gradient(z)
         return slopes
 
-    def assess(self, z: Array) -> tuple[Array, Array, Array]:
-        """Scores (n, f), their error variance (n, f), and whether each row is novel (n,)."""
+    def assess(self, z: Array, strict: bool = False) -> tuple[Array, Array, Array]:
+        """Scores (n, f), their error variance (n, f), and whether each row is novel (n,).
+
+        `strict` counts a row as novel as soon as it is less than familiar.
+        """
         scores, leverage = np.empty((2, len(z), len(self.outputs.owner)))
         novel = self.outside(z)
         for head in self.heads:
             scores[:, head.columns], own = head.machine.assess(z)
             leverage[:, head.columns] = own[:, None]
-            novel |= own > head.familiar
+            novel |= own > (head.familiar if strict else head.novel)
         return scores, self.noise[0] + self.noise[1] * leverage, novel
 
     def bounds(self) -> tuple[Array, Array]:

@@ -22,11 +22,11 @@ class RowPredictor:
         outputs: Coding,
         noise: Array,
         bounds: tuple[Array, Array],
-        familiar: float,
+        novel: float,
     ) -> None:
         self._mean, self._scale = inputs.mean, inputs.scale
         self._basis, self._whitener = machine.basis, machine.basis.whitener
-        self._C, self._familiar = machine.C, familiar
+        self._C, self._novel = machine.C, novel
         self._root, self._bias_root = machine.root[:-1], machine.root[-1]
         weights = machine.weights * outputs.scale
         self._alpha, self._bias = weights[:-1].T.copy(), weights[-1] + outputs.mean
@@ -44,5 +44,5 @@ class RowPredictor:
         return (
             (self._alpha.dot(k) + self._bias).tolist(),
             [sqrt(a + b * leverage) for a, b in self._noise],
-            leverage > self._familiar or any(map(lt, x, self._low)) or any(map(gt, x, self._high)),
+            leverage > self._novel or any(map(lt, x, self._low)) or any(map(gt, x, self._high)),
         )

@@ -96,13 +96,13 @@ function show(name, mapping) {
   const errors = [curve(mapping.errors, { name: "nMSE" }), ...marks];
   const logarithmic = { type: "log", dtick: "D2", title: { text: "nMSE" } };
   if (mapping.errors.some(([, e]) => e > 30 * status.nmse || e < status.nmse / 30)) logarithmic.dtick = 1;
-  plot(part(".error"), errors, "training row", logarithmic, "no rows scored yet");
+  plot(part(".errors"), errors, "training row", logarithmic, "no rows scored yet");
 
   const output = part("select").selectedIndex;
   const series = (key) => (trace?.rows ?? []).map((row, i) => [row, trace[key][i][output]]);
   const dots = { name: "measured", mode: "markers", marker: { size: 4, color: "#9aa5b1" } };
   const pair = [curve(series("measured"), dots), curve(series("predicted"), { name: "predicted" })];
-  plot(part(".trace"), pair, "training row", {}, "no rows scored yet");
+  plot(part(".outputs"), pair, "training row", {}, "no rows scored yet");
 
   const steps = { mode: "lines+markers", line: { color: INK, shape: "hv" } };
   const best = { title: { text: "best cv error" }, automargin: true };

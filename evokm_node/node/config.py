@@ -210,7 +210,7 @@ def load(path: Path) -> Config:
 
 def parse(text: str, path: Path = Path("config.yaml")) -> Config:
     try:
-        document, lines = yaml_text.parse(text)
+        document, lines = yaml_text.parse(text.replace("\xa0", " "))  # as pasted from a page
     except EvokmError as error:
         raise EvokmError(f"{path}, {error}") from None
     if not isinstance(document, dict):

@@ -12,7 +12,7 @@ from evokm_node.recordings import cells
 from evokm_node.recordings.recording import Options
 
 Line = tuple[int, str]  # its number from 1, and its text
-COMMENT = re.compile(r'\s*"?(#(?!N/A)|%|//)+\s*')
+COMMENT = re.compile(r'\s*"?(#(?!N/A|[A-Z/0]+[!?])|%|//)+\s*')
 NAMES = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _UNIT = re.compile(r"[\[(].*[\])]|-|°|%|(m?s|deg|rad|[mc]?m|m?a|v|nm?|kg|hz)(/s\S{0,2})?", re.I)
 
@@ -64,7 +64,7 @@ def sniff(lines: list[Line], comments: list[Line], options: Options) -> Dialect:
         found = [cell for cell, number in zip(row, numeric, strict=False) if number]
         count, words = sum(map(cells.is_number, row)), [c for c in found if _is_word(c)]
         if words:  # a bad cell in the first row, rather than names among which some are numbers
-            return len(row) == width and sum("." in c or "," in c for c in found) > 2 * len(words)
+            return len(row) == width and sum("." in c or "," in c for c in found) >= len(words)
         return len(row) >= need and (count > 2 or count >= max(1, min(fewest, 2)))
 
     first = next((i for i, (_, t) in enumerate(lines[:1000]) if is_data(split(t, delimiter))), 0)
@@ -98,6 +98,9 @@ def _fit(sample: list[str], delimiter: str) -> float:
         for cell in row
         if cells.is_number(cell)
     )
+    if delimiter == " ":
+        joined = (any(re.search("[,;]", c) and not cells.is_number(c) for c in row) for row in rows)
+        digits //= 10 if all(joined) else 1
     # Spaces also occur inside cells, and a lone column is rare: both need a clear lead.
     return digits * (0.7 if delimiter == " " else 1.0) * (0.5 if width == 1 else 1.0)
 

@@ -67,11 +67,12 @@ def side(recording: Recording, spec: str, prefix: str) -> Side:
     for place, column in enumerate(columns):
         own, text = values[:, place], recording.text.get(column, [])
         said = [row for row, cell in enumerate(text) if cell]
-        if len(said) > np.isfinite(own).sum():
+        numeric = np.isfinite(own).sum()
+        if len(said) > max(3, numeric / 4) or len(said) > numeric:  # more than stray cells
             found = [text[row] for row in said]
             if prefix == "x" and all(cell.lower() in _TRUTH for cell in found):
                 own[said] = [_TRUTH[cell.lower()] for cell in found]
-            elif prefix == "x" or len(set(found)) > max(2, len(found) // 2):
+            elif prefix == "x" or len(set(found)) > max(2, len(found) // 2) or len(said) < numeric:
                 raise EvokmError(
                     f"{recording.source}: {recording.title(column)} holds text, not numbers, "
                     f"such as {found[0]!r} at {recording.place(said[0])}"

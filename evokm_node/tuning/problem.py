@@ -99,7 +99,7 @@ class Problem:
         machine = objective.fit(candidate, score.C, self.x[:learned], self.y[:learned])
         own = np.minimum(machine.assess(objective.x[spaced(len(objective.x), 1000)])[1], 0.9)
         noise = _calibrate(machine, objective)
-        # Novel: more doubt than noise, and well more than any of our rows has when left out.
+        # Unfamiliar: more doubt than noise, and well more than any of our rows has when left out.
         familiar = max(np.min(noise[0] / noise[1]), 3 * np.quantile(own / (1 - own), 0.95))
         return Fit(Head(machine, self.columns, float(familiar)), noise, score)
 

@@ -140,7 +140,7 @@ def find(
 
 def fit_finding(problem: Problem, finding: Finding) -> Fit:
     candidate, ranked = finding.best.candidate, finding.objective
-    if candidate.centres:  # the front's error holds for these very centres
+    if candidate.centres or candidate.threshold is not None:  # they hold for this very machine
         return problem.fit(ranked, candidate)
     if ranked.alignment:  # which says nothing about C
         candidate = dataclasses.replace(candidate, C=problem.tuning.C)

@@ -100,6 +100,8 @@ class Network:
         """Follow one output port from a port with no name. A read-only key may do this."""
         port = InputPort(source, handler, self.loop, self._sockets, None, latest)
         self._readers.append(port)
+        if self._watcher:  # ends its wait, so that it asks again with the new reader
+            self._tell({"op": "watch", "owner": self._owner})
         self._start_watcher()
         return port
 

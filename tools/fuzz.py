@@ -1,0 +1,109 @@
+"""Coverage-guided fuzzing of the parsers: pip install atheris; python tools/fuzz.py TARGET SECONDS
+
+The property tests use the same targets.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import tempfile
+import zlib
+from pathlib import Path
+
+import msgpack
+import numpy as np
+
+from evokm_node import EvokmError, archive, parse_kernel
+from evokm_node.machines import model_file
+from evokm_node.node import config
+from evokm_node.node.requests import training_rows
+from evokm_node.recordings.recording import Options
+from evokm_node.recordings.samples import samples
+from evokm_node.recordings.tables import read_table
+from evokm_ports import PortError, wire
+from evokm_ports.yarp import bottle, shapes
+
+PIECES = [p.encode() for p in ("[", "]", "(", ")", "{", ",", ": ", "\n", '"', "*a", "-", "1e999", "~")]
+
+
+def framed(body: bytes) -> bytes:
+    """With a right checksum, or no input would get past it."""
+    fields = (archive.FORMAT, len(body), zlib.crc32(body, archive.FORMAT))
+    return archive.MAGIC + b"".join(field.to_bytes(4, "little") for field in fields) + body
+
+
+def _kernel(data: bytes) -> None:
+    kernel = parse_kernel(data.decode(errors="replace"))
+    assert parse_kernel(str(kernel)) == kernel
+    kernel.sized(2)(np.eye(2), np.eye(2))
+
+
+def _model(data: bytes) -> None:
+    model = model_file.decode(framed(data))
+    x = [0.0] * len(model.inputs.channels)
+    model.answer_row(x), model.jacobian(x), model.describe(), model_file.encode(model)
+
+
+def _bottle(decode: object, data: bytes | str) -> None:
+    shapes.to_message(found := decode(data))
+    bottle.to_text(found), bottle.encode(found)
+
+
+TARGETS = {
+    "message": lambda data: training_rows(wire.unpack(data), 2, 1, [[]]),
+    "config": lambda data: config.parse(data.decode(errors="replace")),
+    "kernel": _kernel,
+    "model": _model,
+    "bottle": functools.partial(_bottle, bottle.decode),
+    "bottle_text": lambda data: _bottle(bottle.from_text, data.decode(errors="replace")),
+    "table": lambda data: samples(read_table("t", data.decode(errors="replace"), Options()), "1", "2"),
+}
+
+
+@functools.cache
+def sample(name: str) -> bytes:
+    if name == "model":
+        from evokm_node import tune
+
+        x = np.random.default_rng(0).normal(size=(12, 2))
+        y = np.column_stack([x[:, 0] > 0, x[:, 1]])
+        return model_file.encode(tune(x, y, centres=2, evaluations=0, periods={"x1": 6}).model)[16:]
+    text = '1 -2.5 [ok] "a b" (1.0 2.0) (key (3 x)) {1 2}'
+    return {
+        "message": msgpack.packb({"x": [[1, 2.5], [3, 4]], "y": [["a"], [1]], "t": [0, 1.5]}),
+        "config": b"name: /r\nmappings:\n  m: &a\n    inputs: [p, {name: q, limits: [0, 1e-3]}]\n"
+        b"    outputs: 2\n    input_from: [{port: /a, channels: [1, b]}]\n"
+        b"    tuning: {kernel: rbf, groups: 1/2, ranges: 'C=0:1'}\n  n: {<<: *a}\n",
+        "kernel": b"2*rbf(gamma=[1, .5]) + exp(poly(degree=2)) * select(gaussian(factor=[1]), inputs=[2])",
+        "bottle": bottle.encode(bottle.from_text(text)),
+        "bottle_text": text.encode(),
+        "table": b'# log\na;"b";c\n1,5;2;x\n3;4,5;\n5;?;y\n7;8;z\n',
+    }[name]
+
+
+def attempt(name: str, data: bytes) -> bool:
+    """Whether it gave a result. Any error but a named one escapes."""
+    try:
+        with np.errstate(all="ignore"):
+            TARGETS[name](data)
+    except (EvokmError, PortError, bottle.BottleError) as error:
+        assert str(error)
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    import atheris
+
+    target, seconds = sys.argv[1:]
+    with tempfile.TemporaryDirectory() as corpus:
+        Path(corpus, "sample").write_bytes(sample(target))
+        for module in [m for n, m in sys.modules.items() if n.startswith(("evokm_", "yaml"))]:
+            owners = [module, *(v for v in vars(module).values() if isinstance(v, type))]
+            for value in [v for owner in owners for v in vars(owner).values()]:
+                if getattr(value, "__module__", None) == module.__name__ and hasattr(value, "__code__"):
+                    atheris.instrument_func(value)
+        options = [sys.argv[0], corpus, f"-max_total_time={seconds}", "-timeout=10", "-verbosity=0"]
+        atheris.Setup([*options, "-print_final_stats=1"], functools.partial(attempt, target))
+        atheris.Fuzz()
