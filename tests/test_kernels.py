@@ -91,5 +91,7 @@ def test_an_error_points_at_the_place(text, column, cause):
 
 def test_a_users_kernel_is_searched():
     x = np.random.default_rng(0).uniform(-6, 6, (80, 1))
-    fixed, searched = (tune(x, np.sin(x), kernel="cauchy(gamma=0.01)", evaluations=n) for n in (0, 40))
+    fixed, searched = (
+        tune(x, np.sin(x), kernel="cauchy(gamma=0.01)", evaluations=n) for n in (0, 40)
+    )
     assert searched.cv_error < fixed.cv_error / 10

@@ -44,7 +44,9 @@ def test_the_page_follows_a_drift_and_its_buttons_work(need, nodes, robot, spawn
         version = client.settle()["version"]
         page.get_by_role("button", name="Roll back").click()
         expect(page.locator(".versions")).to_contain_text(f"{version + 1}rollback to {version - 1}")
-        page.screenshot(path=os.environ.get("EVOKM_SCREENSHOT", tmp_path / "page.png"), full_page=True)
+        page.screenshot(
+            path=os.environ.get("EVOKM_SCREENSHOT", tmp_path / "page.png"), full_page=True
+        )
         node.kill()
         expect(page.get_by_role("alert")).to_contain_text("does not answer")
     assert not problems and all(address.startswith(url) for address in addresses)
@@ -59,8 +61,14 @@ def test_it_serves_metrics_and_refuses_other_origins(trained, spawn):
         with link.getresponse() as answer:
             return answer.status, answer.read().decode()
 
-    until(lambda: 'evokm_rows_accepted_total{mapping="reaching"} 500.0' in fetch("GET", "/metrics")[1])
-    for headers in ({}, {"Origin": "http://evil.test"}, {"Origin": "http://evil.test", "Host": "evil.test"}):
+    until(
+        lambda: 'evokm_rows_accepted_total{mapping="reaching"} 500.0' in fetch("GET", "/metrics")[1]
+    )
+    for headers in (
+        {},
+        {"Origin": "http://evil.test"},
+        {"Origin": "http://evil.test", "Host": "evil.test"},
+    ):
         assert fetch("POST", "/retrain/reaching", **headers)[0] == 403
     assert fetch("GET", "/state", Host="evil.test")[0] == 403
     assert fetch("POST", "/reset/reaching", Origin=f"http://{host}")[0] == 404

@@ -12,16 +12,44 @@ from evokm_node.node.commands import READING
 from evokm_ports import wire
 from evokm_ports.yarp import bottle
 
-scalars = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text(max_size=8) | st.binary(max_size=8)
-values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=3), inner, max_size=3), max_leaves=12)
+scalars = (
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**64 - 1)
+    | st.floats()
+    | st.text(max_size=8)
+    | st.binary(max_size=8)
+)
+values = st.recursive(
+    scalars,
+    lambda inner: (
+        st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=3), inner, max_size=3)
+    ),
+    max_leaves=12,
+)
 words = st.text("abc", min_size=1, max_size=4).map(bottle.Vocab)
-items = st.booleans() | st.integers(-(10**17), 10**17) | st.floats(allow_nan=False) | words | st.binary(max_size=5)
+items = (
+    st.booleans()
+    | st.integers(-(10**17), 10**17)
+    | st.floats(allow_nan=False)
+    | words
+    | st.binary(max_size=5)
+)
 items |= st.text(max_size=9).filter(lambda text: not text.endswith("\0"))
 bottles = st.lists(st.recursive(items, lambda inner: st.lists(inner, max_size=4), max_leaves=12))
 
 
 @pytest.mark.parametrize("name", fuzz.TARGETS)
-@given(st.lists(st.tuples(st.integers(0, 2**16), st.integers(0, 6), st.binary(max_size=6) | st.sampled_from(fuzz.PIECES)), max_size=4))
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, 2**16),
+            st.integers(0, 6),
+            st.binary(max_size=6) | st.sampled_from(fuzz.PIECES),
+        ),
+        max_size=4,
+    )
+)
 @settings(max_examples=300)
 def test_a_spoilt_sample_gives_a_result_or_a_named_error(name, edits):
     data = fuzz.sample(name)
@@ -54,15 +82,47 @@ def test_the_node_answers_any_message_and_then_as_before(trained):
     client = trained.client()
     client.command("pin")
     before = client.predict([60, 10, 0, 45])
-    ports = ["cmd:i", *(f"reaching/{p}" for p in ("train:i", "predict:io", "predict:i", "input:i", "target:i"))]
-    keys = ["x", "y", "t", "data", "names", "id", "client", "seq", "jacobian", "mapping", "limit", "event", "first", "source", "name", "ports", "owner", "from", "to", "reading"]
+    ports = [
+        "cmd:i",
+        *(f"reaching/{p}" for p in ("train:i", "predict:io", "predict:i", "input:i", "target:i")),
+    ]
+    keys = [
+        "x",
+        "y",
+        "t",
+        "data",
+        "names",
+        "id",
+        "client",
+        "seq",
+        "jacobian",
+        "mapping",
+        "limit",
+        "event",
+        "first",
+        "source",
+        "name",
+        "ports",
+        "owner",
+        "from",
+        "to",
+        "reading",
+    ]
     rows = st.lists(st.floats() | st.integers(-9, 9), min_size=3, max_size=4)
-    fields = st.dictionaries(st.sampled_from(keys), values | rows | st.lists(rows, max_size=3), max_size=4)
-    ops = st.sampled_from([*READING, "lookup", "register", "connect", "disconnect", "load"]) | values
-    frames = st.builds(lambda f, op: msgpack.packb(f | {"op": op}), fields, ops) | st.binary(max_size=20)
+    fields = st.dictionaries(
+        st.sampled_from(keys), values | rows | st.lists(rows, max_size=3), max_size=4
+    )
+    ops = (
+        st.sampled_from([*READING, "lookup", "register", "connect", "disconnect", "load"]) | values
+    )
+    frames = st.builds(lambda f, op: msgpack.packb(f | {"op": op}), fields, ops) | st.binary(
+        max_size=20
+    )
     with zmq.Context() as context:
         sockets = [context.socket(zmq.REQ) for _ in range(len(ports) + 1)]
-        for sock, endpoint in zip(sockets, [*map(trained.endpoint, ports), trained.name_server], strict=True):
+        for sock, endpoint in zip(
+            sockets, [*map(trained.endpoint, ports), trained.name_server], strict=True
+        ):
             sock.linger, sock.rcvtimeo = 0, 30_000
             sock.connect(endpoint)
 

@@ -59,7 +59,11 @@ def test_babybot_and_its_noise_columns(data):
     x, y = np.hsplit(np.loadtxt(data / "babybot/HFKNEW"), [3])
     assert nmse(tune(x[:400], y[:400]).model.predict(x[400:]), y[400:]) <= 0.02
     noisy = np.hstack([x, np.random.default_rng(0).normal(size=(len(x), 6))])
-    assert tune(noisy, y, select_inputs=True).model.heads[0].machine.basis.kernel.inputs == (0, 1, 2)
+    assert tune(noisy, y, select_inputs=True).model.heads[0].machine.basis.kernel.inputs == (
+        0,
+        1,
+        2,
+    )
 
 
 @pytest.mark.parametrize(
@@ -72,7 +76,12 @@ def test_babybot_and_its_noise_columns(data):
         ("formats/spreadsheet/dataset_02052023.csv", 7409, "speed_*", "current_*"),
         ("formats/spreadsheet/dataset_02052023.csv", 7409, "3-21", "grip_lost"),
         ("formats/rostopic_p/imu.csv", 4827, "field.orientation.*", "field.linear_acceleration.*"),
-        ("formats/plotjuggler/exp_52.csv", 871, "/beacon_distances/data", "/ground_truth/*/pose/position/x"),
+        (
+            "formats/plotjuggler/exp_52.csv",
+            871,
+            "/beacon_distances/data",
+            "/ground_truth/*/pose/position/x",
+        ),
         ("formats/rosbag2_sqlite", 2839, "position", "effort"),
         ("formats/rosbag2_mcap", 1866, "position", "velocity"),
         ("formats/yarp/dumper-samples/pair_default", 50, "1-12", "13-18"),

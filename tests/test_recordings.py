@@ -43,7 +43,7 @@ SAVED = {
     "footer": CLEAN + "Total,5.5,15.4\n",
     "full-width": CLEAN.replace("0.5,", "０．５,"),
     "unicode minus": CLEAN.replace("-1", "−1"),
-    "text and dates": 'when,note,q1,q2,f\n'
+    "text and dates": "when,note,q1,q2,f\n"
     + "".join(f'2024-01-0{n + 1} 10:00,"a, b",{line}\n' for n, line in enumerate(BODY.split())),
     "pandas index": ",q1,q2,f\n" + "".join(f"{n},{line}\n" for n, line in enumerate(BODY.split())),
 }
@@ -67,11 +67,18 @@ def test_a_table_reads_the_same_however_it_was_saved(saved, way):
 
 @pytest.mark.parametrize("header", ["", "0,1,2\n", "3,1,x\n", "a,a,\n", "# 3 columns of data\n"])
 def test_numbers_work_whatever_the_header(saved, header):
-    np.testing.assert_array_equal(samples(read(saved(header + BODY)), "2,1", "3", keep_wild=True).x, VALUES[:, [1, 0]])
+    np.testing.assert_array_equal(
+        samples(read(saved(header + BODY)), "2,1", "3", keep_wild=True).x, VALUES[:, [1, 0]]
+    )
 
 
 def test_rows_that_are_left_out_are_counted_by_reason(saved):
-    rows = samples(read(saved(CLEAN + "?,1,2\n1,NA,2\n1,,2\n1,2,err\n1,2,3,4\n1,2,3\n1,2")), "1-2", "3", keep_wild=True)
+    rows = samples(
+        read(saved(CLEAN + "?,1,2\n1,NA,2\n1,,2\n1,2,err\n1,2,3,4\n1,2,3\n1,2")),
+        "1-2",
+        "3",
+        keep_wild=True,
+    )
     assert (rows.rows_read, len(rows.x)) == (11, 5)
     assert rows.report() == [
         "left out 3 of 11 rows: a missing value (first at line 6)",
@@ -117,7 +124,11 @@ def test_arrays(tmp_path):
     np.save(tmp_path / "a.npy", VALUES)
     np.savez(tmp_path / "a.npz", **arrays)
     scipy.io.savemat(tmp_path / "a.mat", {"log": arrays | {"q": arrays["q"].T}})
-    for name, inputs, outputs in [("a.npy", "1-2", "3"), ("a.npz", "q", "f"), ("a.mat", "log.q", "log.f")]:
+    for name, inputs, outputs in [
+        ("a.npy", "1-2", "3"),
+        ("a.npz", "q", "f"),
+        ("a.mat", "log.q", "log.f"),
+    ]:
         rows = samples(read(tmp_path / name), inputs, outputs, keep_wild=True)
         np.testing.assert_array_equal(np.hstack([rows.x, rows.y]), VALUES)
     np.save(tmp_path / "pickled.npy", np.array([{}]))
@@ -126,12 +137,19 @@ def test_arrays(tmp_path):
 
 
 def test_libsvm(saved):
-    assert read(saved("+1 1:0.5 3:2\n-1 2:1e-1 # note\n")).values.tolist() == [[1, 0.5, 0, 2], [-1, 0, 0.1, 0]]
+    assert read(saved("+1 1:0.5 3:2\n-1 2:1e-1 # note\n")).values.tolist() == [
+        [1, 0.5, 0, 2],
+        [-1, 0, 0.1, 0],
+    ]
 
 
 def test_dumper_logs_are_paired_by_time(tmp_path):
     logs = {
-        "arm": ("tx+rx", [f"{t} {t}.0 99.0 ({2 * t}.0 1) [ok] (7)\n" for t in range(1, 9)] + ["9 9.0 99.0 (18.0 1) [ok] (7"]),
+        "arm": (
+            "tx+rx",
+            [f"{t} {t}.0 99.0 ({2 * t}.0 1) [ok] (7)\n" for t in range(1, 9)]
+            + ["9 9.0 99.0 (18.0 1) [ok] (7"],
+        ),
         "head": ("tx", [f"-1 0.000000 {t}.5 {t}\n" for t in range(9)]),
     }
     for name, (stamp, lines) in logs.items():
@@ -154,29 +172,59 @@ def test_joint_states_in_a_ros_1_bag_are_matched_by_name(tmp_path):
         for n in range(1, 5):
             order = slice(None, None, (-1) ** n)
             angles = np.array([n, 10.0 * n])[order].copy()
-            message = store.types[kind](header(n, time(n, 0), ""), ["a", "b"][order], angles, np.zeros(0), -angles)
+            message = store.types[kind](
+                header(n, time(n, 0), ""), ["a", "b"][order], angles, np.zeros(0), -angles
+            )
             writer.write(connection, n, store.serialize_ros1(message, kind))
     rows = samples(read(tmp_path / "a.bag"), "position", "effort.b")
-    assert np.column_stack([rows.t, rows.x, rows.y]).tolist() == [[n, n, 10 * n, -10 * n] for n in range(1, 5)]
+    assert np.column_stack([rows.t, rows.x, rows.y]).tolist() == [
+        [n, n, 10 * n, -10 * n] for n in range(1, 5)
+    ]
 
 
 def test_tune_predict_inspect_init_and_plot(tmp_path, robot):
     rows = np.hstack(robot.move(1500))[::5]
-    np.savetxt(path := tmp_path / "arm.csv", rows, delimiter=",", header="a,b,c,d,u,v,w", comments="")
+    np.savetxt(
+        path := tmp_path / "arm.csv", rows, delimiter=",", header="a,b,c,d,u,v,w", comments=""
+    )
     columns = ["--inputs", "a,b,3-4", "--outputs", "5-7"]
-    extras = ["--save", tmp_path / "m", "--test", path, "--plot", tmp_path / "p", "--pareto", "centres"]
-    report = json.loads(evokm("tune", path, *columns, "--json", "--evaluations", 60, *extras).stdout)
+    extras = [
+        "--save",
+        tmp_path / "m",
+        "--test",
+        path,
+        "--plot",
+        tmp_path / "p",
+        "--pareto",
+        "centres",
+    ]
+    report = json.loads(
+        evokm("tune", path, *columns, "--json", "--evaluations", 60, *extras).stdout
+    )
     assert (report["rows_read"], report["evaluations"]) == (300, 60) and report["test_nmse"] < 0.01
-    assert {p.stem for p in (tmp_path / "p").iterdir()} == {"convergence", "surface", "pareto", "predicted"}
+    assert {p.stem for p in (tmp_path / "p").iterdir()} == {
+        "convergence",
+        "surface",
+        "pareto",
+        "predicted",
+    }
 
     (later := tmp_path / "later.csv").write_text("d,c,b,a\n45,0,10,60\n45,?,10,60\n50,1,12,55\n")
     for flags in (["--inputs", "1-4"], []):
-        header, *lines = csv.reader(io.StringIO(evokm("predict", tmp_path / "m", later, *flags).stdout))
+        header, *lines = csv.reader(
+            io.StringIO(evokm("predict", tmp_path / "m", later, *flags).stdout)
+        )
         assert header[:4] == ["u", "v", "w", "u_std"] and len(lines) == 3 and lines[1][0] == "nan"
-        np.testing.assert_allclose(np.array(lines[0][:3], float), Model.load(tmp_path / "m").predict([60, 10, 0, 45]))
+        np.testing.assert_allclose(
+            np.array(lines[0][:3], float), Model.load(tmp_path / "m").predict([60, 10, 0, 45])
+        )
 
-    assert json.loads(evokm("inspect", path, "--json").stdout)["columns"][3]["max"] == rows[:, 3].max()
-    (tmp_path / "c.yaml").write_text(evokm("init", path, *columns, "--model", tmp_path / "m").stdout)
+    assert (
+        json.loads(evokm("inspect", path, "--json").stdout)["columns"][3]["max"] == rows[:, 3].max()
+    )
+    (tmp_path / "c.yaml").write_text(
+        evokm("init", path, *columns, "--model", tmp_path / "m").stdout
+    )
     mapping = json.loads(evokm("serve", "--check", tmp_path / "c.yaml").stdout)["mappings"]["main"]
     assert [channel["name"] for channel in mapping["outputs"]] == ["u", "v", "w"]
 

@@ -22,14 +22,18 @@ def keys(tmp_path):
 
 
 def test_only_listed_keys_get_in_and_a_read_only_key_changes_nothing(nodes, keys, robot):
-    operator, controller, stranger = (Keys.load(keys[n]) for n in ("operator", "controller", "stranger"))
+    operator, controller, stranger = (
+        Keys.load(keys[n]) for n in ("operator", "controller", "stranger")
+    )
     node = nodes(client_keys=operator, keys=str(keys["node"])).start()
     feed(node.client(), *robot.move(100))
     assert keys["node"].stat().st_mode & 0o777 == 0o600
     assert "/robot/reaching" in node.cli("status", "--keys", keys["controller"]).stdout
 
     def ask(port, **message):
-        with Connection(port and f"/robot/{port}", node.name_server, keys=controller, timeout=30) as link:
+        with Connection(
+            port and f"/robot/{port}", node.name_server, keys=controller, timeout=30
+        ) as link:
             return link.request(message)
 
     assert ask("reaching/predict:io", x=X)["version"] == 1
@@ -51,13 +55,20 @@ def test_only_listed_keys_get_in_and_a_read_only_key_changes_nothing(nodes, keys
 
     entries = node.port(None).request({"op": "list"})["ports"]
     entries.append({"endpoint": node.name_server, "kind": "input"})
-    failures = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_DISCONNECTED
+    failures = (
+        zmq.EVENT_HANDSHAKE_FAILED_AUTH
+        | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+        | zmq.EVENT_DISCONNECTED
+    )
     with zmq.Context() as context:
         for entry, key in ((entry, key) for entry in entries for key in (stranger, None)):
             with context.socket(zmq.DEALER if entry["kind"] == "input" else zmq.SUB) as sock:
                 sock.linger = 0
                 if key:
-                    sock.curve_publickey, sock.curve_secretkey = key.public.encode(), key.secret.encode()
+                    sock.curve_publickey, sock.curve_secretkey = (
+                        key.public.encode(),
+                        key.secret.encode(),
+                    )
                     sock.curve_serverkey = key.name_server.encode()
                 with sock.get_monitor_socket(failures | zmq.EVENT_HANDSHAKE_SUCCEEDED) as monitor:
                     sock.connect(entry["endpoint"])
@@ -85,7 +96,9 @@ def test_every_port_listens_on_loopback_by_default(trained):
 )
 def test_it_fails_closed(nodes, namespaces, config, cause):
     serve = f"ip link set lo up && {sys.executable} -m evokm_node serve {nodes(**config).write_config()}"
-    done = subprocess.run(["unshare", "-rn", "sh", "-c", serve], capture_output=True, text=True, timeout=60)
+    done = subprocess.run(
+        ["unshare", "-rn", "sh", "-c", serve], capture_output=True, text=True, timeout=60
+    )
     assert done.returncode == 1 and cause in done.stderr
 
 

@@ -37,7 +37,9 @@ with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, te
         far = f"nsenter -t {sensor.pid} -n ip"
         sh(f"{far} address add 10.77.0.2/24 dev far && {far} link set far up")
         config = {"name_server": "tcp://10.77.0.1:7600", "keys": node_key}
-        with Node(Path(folder), {"learning": {"min_rows": 4000}}, Keys.load(node_key), **config) as node:
+        with Node(
+            Path(folder), {"learning": {"min_rows": 4000}}, Keys.load(node_key), **config
+        ) as node:
             client = node.start().client()
             print(file=sensor.stdin, flush=True)
             until(lambda: client.status()["accepted"] > 10)

@@ -19,7 +19,9 @@ PORT = "/robot/reaching/"
 
 
 def yarp(*arguments, text=None, check=True):
-    done = subprocess.run(["yarp", *arguments], input=text, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(
+        ["yarp", *arguments], input=text, capture_output=True, text=True, timeout=60
+    )
     assert done.returncode == 0 or not check, done.stdout + done.stderr
     return done.stdout + done.stderr if check else done.returncode
 
@@ -27,6 +29,10 @@ def yarp(*arguments, text=None, check=True):
 def rpc(port, line):
     output = yarp("rpc", port, text=line + "\n")
     return output.partition("Response: ")[2] or output
+
+
+def numbers_in(path):
+    return [line for line in path.read_text().splitlines() if not line.startswith("[")]
 
 
 def registered():
@@ -38,7 +44,8 @@ def registered():
 
 @pytest.fixture
 def yarpserver(tmp_path, monkeypatch, spawn):
-    assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w")) and name != "erspan0"] == []
+    routes = subprocess.check_output(["ip", "route"], text=True)
+    assert not routes, "run these through test_yarp.py, which gives them a namespace"
     monkeypatch.setenv("YARP_CONFIG_HOME", str(tmp_path))
     monkeypatch.setenv("YARP_NAMESPACE", "/test")
     (tmp_path / "_test.conf").write_text("127.0.0.1 10000 yarp\n")
@@ -61,10 +68,17 @@ def test_tools(yarpserver, nodes, robot, spawn, tmp_path):
     assert "no_model" in rpc(PORT + "predict:io", "1 2 3 4")
 
     with open(heard := tmp_path / "events", "w") as file:
-        spawn(["yarp", "read", "/listener", PORT + "events:o"], stdout=file, stderr=subprocess.DEVNULL)
+        spawn(
+            ["yarp", "read", "/listener", PORT + "events:o"], stdout=file, stderr=subprocess.DEVNULL
+        )
     until(lambda: client.status()["ports"]["events:o"]["has_readers"])
     rows = zip(*(part.tolist() for part in robot.move(3000)), strict=True)
-    yarp("write", "/writer", PORT + "train:i", text="".join(f"{bottle.to_text([x, y])}\n" for x, y in rows))
+    yarp(
+        "write",
+        "/writer",
+        PORT + "train:i",
+        text="".join(f"{bottle.to_text([x, y])}\n" for x, y in rows),
+    )
     until(lambda: client.status()["accepted"] == 3000)
     client.settle()
     expected = client.predict([60, 10, 0, 45])
@@ -73,14 +87,31 @@ def test_tools(yarpserver, nodes, robot, spawn, tmp_path):
     assert "length 2" in rpc(PORT + "predict:io", "1 2")
     assert "(accepted 3000)" in rpc("/robot/cmd:i", "info")
 
-    for junk in (b"GET / HTTP/1.1\r\n", b"CONNECT /x\r\nD\r\n((\r\n", b"YA\xe4\x1e\0\0RP\xff\xff\xff\x7f"):
+    for junk in (
+        b"GET / HTTP/1.1\r\n",
+        b"CONNECT /x\r\nD\r\n((\r\n",
+        b"YA\xe4\x1e\0\0RP\xff\xff\xff\x7f",
+    ):
         with socket.create_connection(NAMES.query(PORT + "train:i"), 30) as sock:
             sock.sendall(junk)
             assert len(sock.makefile("rb").read()) < 20  # and then it is closed
     stalled = socket.create_connection(NAMES.query(PORT + "predict:i"), 30)
     stalled.sendall(b"YA\xe4")
 
-    dumper = spawn(["yarpdatadumper", "--name", "/dump", "--dir", "dump", "--connect", PORT + "predict:o", "--txTime"], cwd=tmp_path, **QUIET)
+    dumper = spawn(
+        [
+            "yarpdatadumper",
+            "--name",
+            "/dump",
+            "--dir",
+            "dump",
+            "--connect",
+            PORT + "predict:o",
+            "--txTime",
+        ],
+        cwd=tmp_path,
+        **QUIET,
+    )
     until(lambda: client.status()["ports"]["predict:o"]["has_readers"])
     arm = spawn(["yarp", "write", "/arm"], stdin=PIPE, **QUIET)
     with open(copy := tmp_path / "copy", "w") as file:
@@ -90,11 +121,11 @@ def test_tools(yarpserver, nodes, robot, spawn, tmp_path):
         for link in (("/arm", PORT + "predict:i"), (PORT + "predict:o", "/copy")):
             until(lambda: yarp("connect", *link, carrier, check=False) == 0)  # noqa: B023
         print("60 10 0 45", file=arm.stdin, flush=True)
-        until(lambda: len(copy.read_text().splitlines()) == count)  # noqa: B023
+        until(lambda: len(numbers_in(copy)) == count)  # noqa: B023
         yarp("disconnect", "/arm", PORT + "predict:i")
         yarp("disconnect", PORT + "predict:o", "/copy")
     assert yarp("exists", PORT + "predict:o", "/copy", check=False) != 0
-    np.testing.assert_allclose(np.loadtxt(copy), [expected.y] * 4)
+    np.testing.assert_allclose(np.loadtxt(numbers_in(copy)), [expected.y] * 4)
     dumper.send_signal(signal.SIGINT)
     dumper.wait(30)
     np.testing.assert_allclose(np.loadtxt(tmp_path / "dump" / "data.log")[:, 2:], [expected.y] * 4)
@@ -112,7 +143,12 @@ def test_player(yarpserver, nodes, data, spawn, tmp_path):
     player = spawn(["yarpdataplayer-console"], stdin=PIPE, **QUIET)
     control = until(lambda: next((n for n in registered() if n.endswith("/rpc:i")), None))
     rpc(control, f"load {tmp_path / 'logs'}")
-    until(lambda: all(yarp("exists", s["port"], PORT + p, check=False) == 0 for s, p in zip(sources.values(), ("input:i", "target:i"), strict=True)))
+    until(
+        lambda: all(
+            yarp("exists", s["port"], PORT + p, check=False) == 0
+            for s, p in zip(sources.values(), ("input:i", "target:i"), strict=True)
+        )
+    )
     rpc(control, "setSpeed 8.0")
     rpc(control, "play")
     until(lambda: client.status()["pairing"]["paired"] > 1000, 90)
@@ -120,17 +156,33 @@ def test_player(yarpserver, nodes, data, spawn, tmp_path):
     assert client.settle()["version"] > 0
     rows = client.command("rows")
     head = np.loadtxt(tmp_path / "logs/head/data.log")
-    assert set(np.round(rows["t"], 3)) <= set(np.round(head[:, 1], 3)) | set(np.round(head[:, 1] + 1e-5, 3)) | set(np.round(head[:, 1] - 1e-5, 3))
+    after = np.searchsorted(head[:, 1], np.array(rows["t"]) - 1e-4)  # YARP rounds its stamps
+    np.testing.assert_allclose(rows["y"], head[after, 5:8])
     assert np.abs(np.array(client.predict(rows["x"]).y) - rows["y"]).mean() < 1
 
 
 def test_lmtest(yarpserver, nodes, data, spawn, tmp_path):
     yarpserver()
-    client = nodes({"inputs": 12, "outputs": 6, "yarp_prefix": "/lm/train"}, yarp=True).start().client()
-    columns = ["--inputs", f"({' '.join(map(str, range(1, 13)))})", "--outputs", "(13 14 15 16 17 18)"]
+    client = (
+        nodes({"inputs": 12, "outputs": 6, "yarp_prefix": "/lm/train"}, yarp=True).start().client()
+    )
+    columns = [
+        "--inputs",
+        f"({' '.join(map(str, range(1, 13)))})",
+        "--outputs",
+        "(13 14 15 16 17 18)",
+    ]
     ports = ["--trainport", "/lm/train/train:i", "--predictport", "/lm/train/predict:io"]
     with open(output := tmp_path / "lmtest", "w") as file:
-        command = ["stdbuf", "-oL", "lmtest", "--datafile", data / "icub/icubdyn_train.dat", *columns, *ports]
+        command = [
+            "stdbuf",
+            "-oL",
+            "lmtest",
+            "--datafile",
+            data / "icub/icubdyn_train.dat",
+            *columns,
+            *ports,
+        ]
         tester = spawn(command, stdin=PIPE, stdout=file, stderr=file)
     until(lambda: yarp("exists", "/lm/test/train:o", "/lm/train/train:i", check=False) == 0)
     print("train 1500", file=tester.stdin, flush=True)

@@ -24,7 +24,9 @@ from evokm_node.recordings.tables import read_table
 from evokm_ports import PortError, wire
 from evokm_ports.yarp import bottle, shapes
 
-PIECES = [p.encode() for p in ("[", "]", "(", ")", "{", ",", ": ", "\n", '"', "*a", "-", "1e999", "~")]
+PIECES = [
+    p.encode() for p in ("[", "]", "(", ")", "{", ",", ": ", "\n", '"', "*a", "-", "1e999", "~")
+]
 
 
 def framed(body: bytes) -> bytes:
@@ -57,7 +59,9 @@ TARGETS = {
     "model": _model,
     "bottle": functools.partial(_bottle, bottle.decode),
     "bottle_text": lambda data: _bottle(bottle.from_text, data.decode(errors="replace")),
-    "table": lambda data: samples(read_table("t", data.decode(errors="replace"), Options()), "1", "2"),
+    "table": lambda data: samples(
+        read_table("t", data.decode(errors="replace"), Options()), "1", "2"
+    ),
 }
 
 
@@ -102,7 +106,9 @@ if __name__ == "__main__":
         for module in [m for n, m in sys.modules.items() if n.startswith(("evokm_", "yaml"))]:
             owners = [module, *(v for v in vars(module).values() if isinstance(v, type))]
             for value in [v for owner in owners for v in vars(owner).values()]:
-                if getattr(value, "__module__", None) == module.__name__ and hasattr(value, "__code__"):
+                if getattr(value, "__module__", None) == module.__name__ and hasattr(
+                    value, "__code__"
+                ):
                     atheris.instrument_func(value)
         options = [sys.argv[0], corpus, f"-max_total_time={seconds}", "-timeout=10", "-verbosity=0"]
         atheris.Setup([*options, "-print_final_stats=1"], functools.partial(attempt, target))

@@ -84,9 +84,7 @@ class Model:
         if len(self.heads) > 1 or not (self.inputs.plain and self.outputs.plain):
             return None
         head, bounds = self.heads[0], self.bounds()
-        return RowPredictor(
-            head.machine, self.inputs, self.outputs, self.noise, bounds, head.novel
-        )
+        return RowPredictor(head.machine, self.inputs, self.outputs, self.noise, bounds, head.novel)
 
     def jacobian(self, x: ArrayLike) -> Array:
         """∂output/∂input at one row, in the user's units: (outputs, inputs)."""

@@ -9,7 +9,8 @@ from math import nan
 MISSING = frozenset(
     ("", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "<na>")
 )
-_TIDY = str.maketrans({"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "’": "'", "\u200b": ""}
+_TIDY = str.maketrans(
+    {"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "’": "'", "\u200b": ""}
     | {chr(code + 0xFEE0): chr(code) for code in b"+,-.0123456789"}  # full-width forms
 )
 

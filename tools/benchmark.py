@@ -1,0 +1,293 @@
+"""Measures us beside the peers, in one run: python tools/benchmark.py [PART…]
+
+Needs the bench extra and EVOKM_DATA. The parts are the functions in `PARTS`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgpack
+import numpy as np
+import zmq
+from live import EVOKM, Node, feed, free_endpoint, until
+from streams import data, nmse
+from threadpoolctl import threadpool_limits
+
+from evokm_node import tune
+from evokm_node.simulation.robot import DAMAGES, Robot
+
+PEERS = [sys.executable, str(Path(__file__).with_name("peers.py"))]
+ICUB = {"inputs": 12, "outputs": 6}
+CONTEXT = zmq.Context()
+
+
+def icub(part: str) -> list[np.ndarray]:
+    return np.hsplit(np.loadtxt(data(f"icub/icubdyn_{part}.dat")), [12])
+
+
+def bare(endpoint: str, kind: int = zmq.REQ) -> zmq.Socket:
+    sock = CONTEXT.socket(kind)
+    sock.linger, sock.rcvtimeo = 0, 30_000
+    sock.connect(endpoint)
+    return sock
+
+
+def trip(sock: zmq.Socket, x: list[float]) -> float:
+    began = time.perf_counter()
+    sock.send(msgpack.packb({"x": x}))
+    assert msgpack.unpackb(sock.recv()).get("ok", True)
+    return time.perf_counter() - began
+
+
+@contextlib.contextmanager
+def echo() -> Iterator[zmq.Socket]:
+    with subprocess.Popen([*PEERS, "echo", endpoint := free_endpoint()]) as process:
+        try:
+            yield bare(endpoint)
+        finally:
+            process.kill()
+
+
+def side_by_side(sockets: list[zmq.Socket], rows: list[list[float]]) -> np.ndarray:
+    """Round trips in µs, taking turns in short runs so that both meet the same machine."""
+    runs = [
+        [[trip(s, x) for x in rows[at : at + 200]] for s in sockets]
+        for at in [*range(0, 5000, 200)] * 8
+    ]
+    return 1e6 * np.hstack(runs[2:])
+
+
+def latency(folder: Path) -> None:
+    mappings = {"reaching": ICUB, "busy": ICUB | {"tuning": {"evaluations": 10**7}}}
+    with Node(folder, mappings=mappings) as node, echo() as peer:
+        feed(node.start().client(), *icub("train"), batch=2000)
+        sockets, rows = [bare(node.endpoint("reaching/predict:io")), peer], icub("test")[0].tolist()
+        ours, theirs = np.median(side_by_side(sockets, rows), axis=1)
+        print(f"round trip, median: {ours:.0f} µs, echo {theirs:.0f} µs: {ours / theirs:.2f} times")
+        busy = node.client("busy")
+        busy.train(*icub("train"))
+        until(lambda: (busy.status()["search"] or {}).get("evaluations"))
+        ours, theirs = np.quantile(side_by_side(sockets, rows), 0.99, axis=1)
+        print(
+            f"p99 during a search: {ours:.0f} µs, echo {theirs:.0f} µs: {ours / theirs:.2f} times"
+        )
+
+
+def control_loop(folder: Path) -> None:
+    robot = Robot(0)
+    with Node(folder) as node, echo() as peer:
+        client = node.start().client()
+        before = feed(client, *robot.move(4000))
+        rows = [*zip(*(part.tolist() for part in robot.move(500)), strict=True)]
+        robot.damage = DAMAGES["tool"]
+        rows += zip(*(part.tolist() for part in robot.move(2500)), strict=True)
+        predict, train = (
+            bare(node.endpoint("reaching/predict:io")),
+            bare(node.endpoint("reaching/train:i"), zmq.DEALER),
+        )
+        trips, began = [], time.perf_counter()
+        for tick in range(10 * len(rows)):
+            time.sleep(max(0, began + tick / 1000 - time.perf_counter()))
+            x, y = rows[tick // 10]
+            trips.append([trip(predict, x), trip(peer, x)])
+            if tick % 10 == 0:
+                train.send(msgpack.packb({"x": x, "y": y}))
+            elif train.poll(0):
+                train.recv()
+        after, (ours, theirs) = client.settle(), (np.array(trips) > 1e-3).mean(0)
+        story = f"{after['drifts']} drift, {after['version'] - before['version']} swaps"
+        print(f"1 kHz loop ({story}): {ours:.2%} of round trips over 1 ms, echo {theirs:.2%}")
+
+
+def in_process(folder: Path) -> None:
+    from sklearn.kernel_ridge import KernelRidge
+
+    x, y = icub("train")
+    model, z = tune(x, y).model, (x - x.mean(0)) / x.std(0)
+    peer, row, scaled = KernelRidge(kernel="rbf", gamma=0.01).fit(z, y), x[7], z[7:8]
+    calls = (lambda: model.predict(row), lambda: peer.predict(scaled))
+    ours, theirs = (min(timeit.repeat(call, number=1000, repeat=9)) * 1e3 for call in calls)
+    print(
+        f"one prediction: {ours:.1f} µs, KernelRidge {theirs:.0f} µs: {theirs / ours:.0f} times as fast"
+    )
+
+
+def timed(command: list[object], **environment: str) -> tuple[float, str]:
+    """Seconds, and the output."""
+    began, options = time.perf_counter(), {"check": True, "capture_output": True, "text": True}
+    done = subprocess.run([*map(str, command)], env=os.environ | environment, **options)
+    return time.perf_counter() - began, done.stdout
+
+
+def tuning(folder: Path) -> None:
+    train, test = (data(f"icub/icubdyn_{part}.dat") for part in ("train", "test"))
+    command = [
+        *EVOKM,
+        "tune",
+        train,
+        "--inputs",
+        "1-12",
+        "--outputs",
+        "13-18",
+        "--test",
+        test,
+        "--json",
+    ]
+    runs = [timed([*command, "--seed", seed]) for seed in range(5)]
+    errors = [json.loads(output)["test_nmse"] for *_, output in runs]
+    ours = np.median([seconds for seconds, *_ in runs])
+    print(f"evokm tune: {ours:.2f} s, nMSE {np.median(errors):.4f} (worst seed {max(errors):.4f})")
+    for peer, seeds in (("optuna", 3), ("gp", 1)):
+        trials = {n: timed([*PEERS, peer, train, test, 0], OPENBLAS_NUM_THREADS=n) for n in "12"}
+        threads = min(trials, key=trials.get)
+        runs = [trials[threads]]
+        runs += [
+            timed([*PEERS, peer, train, test, s], OPENBLAS_NUM_THREADS=threads)
+            for s in range(1, seeds)
+        ]
+        seconds, error = np.median(np.array(runs, float), axis=0)
+        print(
+            f"{peer}, {threads} threads: {seconds:.1f} s, nMSE {error:.4f}: we are {seconds / ours:.1f} times as fast"
+        )
+
+
+def throughput(folder: Path) -> None:
+    from river import linear_model, preprocessing
+
+    train, (x, y) = icub("train"), icub("test")
+    batches = [(x[at : at + 50].tolist(), y[at : at + 50].tolist()) for at in range(0, 5000, 50)]
+    with Node(folder, ICUB) as node:
+        client, predicted, seconds = node.start().client(), [], 0.0
+        feed(client, *train, batch=2000)
+        for batch in batches:  # searches run meanwhile, and nothing waits for them
+            predicted += client.predict(batch[0]).y
+            began = time.perf_counter()
+            client.train(*batch)
+            seconds += time.perf_counter() - began
+    ours = 5000 / seconds, nmse(np.array(predicted), y)
+
+    scaler, regressors = (
+        preprocessing.StandardScaler(),
+        [linear_model.LinearRegression() for _ in range(6)],
+    )
+    mean, std = train[1].mean(0), train[1].std(0)
+
+    def learn(xs: list[list[float]], ys: np.ndarray) -> float:
+        pairs = [
+            (dict(enumerate(a)), b) for a, b in zip(xs, ((ys - mean) / std).tolist(), strict=True)
+        ]
+        began = time.perf_counter()
+        for row, targets in pairs:
+            scaler.learn_one(row)
+            scaled = scaler.transform_one(row)
+            for regressor, target in zip(regressors, targets, strict=True):
+                regressor.learn_one(scaled, target)
+        return time.perf_counter() - began
+
+    learn(train[0].tolist(), train[1])
+    predicted, seconds = [], 0.0
+    for xs, ys in batches:
+        scaled = [scaler.transform_one(dict(enumerate(row))) for row in xs]
+        predicted += [[regressor.predict_one(row) for regressor in regressors] for row in scaled]
+        seconds += learn(xs, np.array(ys))
+    theirs = 5000 / seconds, nmse(np.array(predicted) * std + mean, y)
+    print(
+        "rows a second: {:.0f} at nMSE {:.4f}, river {:.0f} at {:.3f}: ".format(*ours, *theirs),
+        end="",
+    )
+    print(f"{ours[0] / theirs[0]:.2f} times its rate at 1/{theirs[1] / ours[1]:.0f} of its error")
+
+
+def scaling(folder: Path) -> None:
+    parts = [
+        np.loadtxt(data(f"panda/exciting_traj_{n}.txt"))
+        for n in ("positions", "velocity", "torques")
+    ]
+    panda = np.hstack([part.reshape(-1, 7) for part in parts])
+    sets = [("Panda", panda[::10][:2000], 14), ("Panda", panda[:20_000], 14)]
+    sets += [("simulated", np.hstack(Robot(0).move(n)), 4) for n in (2000, 20_000, 200_000)]
+    for name, rows, inputs in sets:
+        np.savetxt(folder / "rows.csv", rows, "%.6g", ",")
+        columns = ["--inputs", f"1-{inputs}", "--outputs", f"{inputs + 1}-{rows.shape[1]}"]
+        # Through a small parent, since a child's peak starts at its parent's size.
+        peak = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True)"
+        peak += "; print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)"
+        seconds, output = timed(
+            [sys.executable, "-c", peak, *EVOKM, "tune", folder / "rows.csv", *columns]
+        )
+        print(f"tune on {len(rows)} {name} rows: {seconds:.1f} s, {output.split()[-1]} MB")
+
+
+def many_mappings(folder: Path) -> None:
+    for count in (1, 32):
+        names, robot = [f"m{index}" for index in range(count)], Robot(0)
+        mappings = {name: {"inputs": 4, "outputs": 3} for name in names}
+        with Node(folder / str(count), mappings=mappings) as node:
+            clients, first = (
+                [node.start().client("m0"), *map(node.client, names[1:])],
+                robot.move(500),
+            )
+            for client in clients:
+                client.train(*first)
+            for client in clients:
+                client.settle()
+            trains = [bare(node.endpoint(f"{name}/train:i"), zmq.DEALER) for name in names]
+            predicts = [bare(node.endpoint(f"{name}/predict:io")) for name in names]
+            trips, began = [], time.perf_counter()
+            for tick, (x, y) in enumerate(
+                zip(*(part.tolist() for part in robot.move(2000)), strict=True)
+            ):
+                for index, train in enumerate(trains):
+                    time.sleep(max(0, began + (tick + index / count) / 100 - time.perf_counter()))
+                    if index == tick % count:
+                        trips.append(trip(predicts[index], x))
+                    train.send(msgpack.packb({"x": x, "y": y}))
+                    if train.poll(0):
+                        train.recv()
+            seconds = time.perf_counter() - began
+            lost = sum(2500 - client.settle()["accepted"] for client in clients)
+        median, tail = 1e6 * np.quantile(trips, [0.5, 0.99])
+        print(
+            f"{count} mappings at {2000 / seconds:.0f} Hz: {lost} rows lost; round trip {median:.0f} µs, p99 {tail:.0f} µs"
+        )
+
+
+def start_up(folder: Path) -> None:
+    with Node(folder).start() as node:
+        for words in ("--help", "status", "port list"):
+            runs = [
+                timed([*EVOKM, *words.split()], EVOKM_NAME_SERVER=node.name_server)
+                for _ in range(9)
+            ]
+            print(f"evokm {words}: {np.median([run[0] for run in runs]):.2f} s")
+
+
+PARTS: list[Callable[[Path], None]] = [
+    latency,
+    control_loop,
+    in_process,
+    tuning,
+    throughput,
+    scaling,
+    many_mappings,
+    start_up,
+]
+
+if __name__ == "__main__":
+    known = {part.__name__: part for part in PARTS}
+    if unknown := set(sys.argv[1:]) - known.keys():
+        sys.exit(f"no part is called {min(unknown)}; there are {', '.join(known)}")
+    for chosen in sys.argv[1:] or known:
+        with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+            known[chosen](Path(scratch))
+        sys.stdout.flush()

@@ -1,0 +1,79 @@
+"""A long run with repeated damage while four clients predict: python tools/soak.py [ROWS]"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import tempfile
+import threading
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from live import Node, proc_status
+
+from evokm_node import Client
+from evokm_node.simulation.robot import DAMAGES, HEALTHY, Robot
+from evokm_ports import PortError
+
+SPELL = 50_000  # rows between two changes
+
+
+def disk(folder: Path) -> float:
+    size = 0
+    for path in folder.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            size += path.stat().st_size
+    return size / 2**20
+
+
+def run(folder: Path, rows: int) -> None:
+    robot, done, counts, usage = Robot(0), threading.Event(), [Counter() for _ in range(4)], []
+
+    def ask(client: Client, count: Counter[str]) -> None:
+        while not done.wait(0.002):
+            try:
+                count[
+                    "answered" if np.isfinite(client.predict([60, 10, 0, 45]).y).all() else "failed"
+                ] += 1
+            except PortError:
+                count["failed"] += 1
+
+    with Node(folder) as node:
+        client, pid = node.start().client(), node.process.pid
+        client.train(*robot.move(1000))
+        client.settle()
+        threads = [threading.Thread(target=ask, args=(node.client(timeout=2), c)) for c in counts]
+        for thread in threads:
+            thread.start()
+        try:
+            print("rows, MB in memory, descriptors, MB on disk")
+            for spell in range(rows // SPELL):
+                robot.damage = [HEALTHY, DAMAGES["slip"], DAMAGES["tool"]][spell % 3]
+                for _ in range(SPELL // 1000):
+                    client.train(*robot.move(1000))
+                status = client.settle()
+                memory, descriptors = (
+                    int(proc_status(pid, "VmRSS")) / 1024,
+                    os.listdir(f"/proc/{pid}/fd"),
+                )
+                usage.append([memory, len(descriptors), disk(node.state)])
+                print(status["accepted"], *np.round(usage[-1], 1), flush=True)
+        finally:
+            done.set()
+            for thread in threads:
+                thread.join()
+        peak = int(proc_status(pid, "VmHWM")) / 1024
+    total = sum(counts, Counter())
+    early, late = (part.max(0) for part in np.array_split(np.array(usage), 2))
+    print(f"{total['answered']} predictions, {total['failed']} failed; peak {peak:.0f} MB")
+    print(f"{status['drifts']} drifts for {len(usage) - 1} changes; {status['faults']} faults")
+    print(f"greatest in the first half {early.round(1)}, in the second {late.round(1)}")
+    if total["failed"] or peak > 300 or (late > early * [1.15, 1.25, 1.5]).any():
+        sys.exit("the soak failed")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        run(Path(scratch), max(2 * SPELL, int(sys.argv[1])) if sys.argv[1:] else 2_000_000)
