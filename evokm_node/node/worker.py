@@ -39,7 +39,8 @@ def receive(pipe: BinaryIO) -> archive.Record:
 
 
 def main() -> None:
-    os.nice(10)
+    os.nice(10)  # no lower, or a busy control computer would never let a search finish
+    os.setpgid(0, 0)  # Ctrl-C is for the node. A new session would have its own share of the CPU.
     if sys.platform == "linux":  # ends us with the node even if we are stopped or stuck
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
     out, lock, working = os.fdopen(os.dup(1), "wb"), threading.Lock(), threading.Event()

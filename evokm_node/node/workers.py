@@ -130,7 +130,6 @@ class _Slot:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=os.environ | _ONE_THREAD,
-                start_new_session=True,  # Ctrl-C is for the node
             )
         return self.process
 
