@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from live import Node, feed
 
 from evokm_node import tune
 from evokm_node.simulation.robot import Robot
+from live import Node, feed
 
 settings.register_profile(
     "seeded",

@@ -19,7 +19,8 @@ def test_the_shipped_configurations_load(path):
 def test_scalars_mean_what_they_say(tmp_path, encoding):
     text = (
         BASE
-        + "    max_gap: 1e-3\n    tuning:\n    learning: {window: 0800, online: off}\nyarp: no\n---\n"
+        + "    max_gap: 1e-3\n    tuning:\n    learning: {window: 0800, online: off}\n"
+        + "yarp: no\n---\n"
     )
     (tmp_path / "c.yaml").write_text(text, encoding, newline="\r\n")
     loaded = config.load(tmp_path / "c.yaml")

@@ -7,19 +7,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-import kills
 import msgpack
 import numpy as np
 import pytest
 import zmq
-from live import evokm, feed, proc_status, until
-from streams import Stream
 
+import kills
 from evokm_node import EvokmError, Model, archive
 from evokm_node.cli.output import RateLimit
 from evokm_node.node.ledger import Ledger
 from evokm_node.node.store import Store
 from evokm_ports import PortError
+from live import evokm, feed, proc_status, until
+from streams import Stream
 
 X = [60.0, 10.0, 0.0, 45.0]
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -298,7 +298,8 @@ with open(huge := Path(sys.argv[1], "huge"), "wb") as file:
 used = int(Path("/proc/self/statm").read_text().split()[0]) * 4096
 resource.setrlimit(resource.RLIMIT_AS, (used + (400 << 20),) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-laughs = "a0: &a0 [1, 1]\\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\\n" for n in range(12))
+laughs = "a0: &a0 [1, 1]\\n"
+laughs += "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\\n" for n in range(12))
 for parse, value, cause in [
     (wire.unpack, bytes(33 << 20), "limit"),
     (wire.unpack, b"\\xdc\\x01\\x2c" + (b"\\xdc\\xff\\xff" + b"\\x80" * 65535) * 300, "may hold"),

@@ -1,3 +1,5 @@
+import os
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -5,6 +7,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from evokm_node import Atom, EvokmError, Range, parse_kernel, register_kernel, tune
+from live import feed
 
 
 @register_kernel
@@ -47,7 +50,7 @@ class TestEveryKernel:
         np.testing.assert_allclose(kernel(POINTS, POINTS), expected, atol=1e-12)
         np.testing.assert_allclose(kernel.diag(POINTS), np.diag(expected), atol=1e-12)
         row, own = kernel.bind(POINTS)(POINTS[4])
-        np.testing.assert_allclose([*row, own], [*expected[4], expected[4, 4]], atol=1e-12)
+        np.testing.assert_allclose([*row, own], [*expected[4], 1, expected[4, 4]], atol=1e-12)
         assert kernel.definite == (np.linalg.eigvalsh(expected)[0] > -1e-9)
 
     def test_round_trips(self, text):
@@ -95,3 +98,12 @@ def test_a_users_kernel_is_searched():
         tune(x, np.sin(x), kernel="cauchy(gamma=0.01)", evaluations=n) for n in (0, 40)
     )
     assert searched.cv_error < fixed.cv_error / 10
+
+
+def test_an_installed_package_s_kernel_reaches_the_node_and_its_worker(nodes, robot, tmp_path):
+    (info := tmp_path / "own-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: own\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[evokm.kernels]\ncauchy = test_kernels:Cauchy\n")
+    node = nodes({"tuning": {"kernel": "cauchy"}})
+    node.start(PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
+    assert feed(node.client(), *robot.move(100))["machines"][0]["kernel"].startswith("cauchy(")

@@ -5,13 +5,13 @@ import functools
 
 import numpy as np
 import pytest
-from streams import Stream, nmse
 
 from evokm_node.learning import jobs
 from evokm_node.learning.drift import DriftDetector, Habits
 from evokm_node.learning.pairing import Pairer
 from evokm_node.machines.coding import Channel, numbered
 from evokm_node.simulation.robot import DAMAGES, Robot
+from streams import Stream, nmse
 
 
 @functools.cache

@@ -3,10 +3,10 @@ import os
 import shutil
 import subprocess
 
-from live import EVOKM, feed, until
 from playwright.sync_api import expect, sync_playwright
 
 from evokm_node.simulation.robot import DAMAGES
+from live import EVOKM, feed, until
 
 NASTY = "<img src=x onerror=alert(1)>"
 

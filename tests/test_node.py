@@ -7,12 +7,12 @@ import msgpack
 import numpy as np
 import pytest
 import zmq
-from live import EVOKM, Node, evokm, feed, until
-from streams import nmse
 
 from evokm_node import Model
 from evokm_node.simulation.robot import ARM, DAMAGES, HEAD, Robot
 from evokm_ports import Network, PortError
+from live import EVOKM, Node, evokm, feed, until
+from streams import nmse
 
 X = [60.0, 10.0, 0.0, 45.0]
 

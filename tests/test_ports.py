@@ -7,9 +7,9 @@ import msgpack
 import numpy as np
 import pytest
 import zmq
-from live import EVOKM, evokm, free_endpoint, until
 
 from evokm_ports import Connection, NameServer, Network, PortError
+from live import EVOKM, evokm, free_endpoint, until
 
 PIPE = subprocess.PIPE
 

@@ -1,12 +1,12 @@
 """Every input to a parser gives a result or a named error. tools/fuzz.py explores further."""
 
-import fuzz
 import msgpack
 import pytest
 import zmq
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import fuzz
 from evokm_node import archive
 from evokm_node.node.commands import READING
 from evokm_ports import wire

@@ -4,11 +4,11 @@ import json
 
 import numpy as np
 import pytest
-from live import evokm, feed
-from streams import Stream, nmse, ur10e_cycles
 
 from evokm_node import tune
 from evokm_node.recordings.reader import read
+from live import evokm, feed
+from streams import Stream, nmse, ur10e_cycles
 
 ICUB = ["--inputs", "1-12", "--outputs", "13-18", "--json"]
 

@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 import scipy.io
-from live import evokm
 
 from evokm_node import EvokmError, Model
 from evokm_node.recordings.reader import read
 from evokm_node.recordings.recording import Options
 from evokm_node.recordings.samples import samples
+from live import evokm
 
 VALUES = np.array([[0.5, -1.25, 3e-5], [1500.75, 2, -0.125], [2.5, 4.5, 7], [-3, 0.25, 8.5]])
 CLEAN = "q1,q2,f\n0.5,-1.25,3e-05\n1500.75,2,-0.125\n2.5,4.5,7\n-3,0.25,8.5\n"

@@ -5,9 +5,9 @@ from pathlib import Path
 import msgpack
 import pytest
 import zmq
-from live import evokm, feed
 
 from evokm_ports import Connection, Keys, Network, PortError
+from live import evokm, feed
 
 X = [60.0, 10.0, 0.0, 45.0]
 
@@ -95,7 +95,8 @@ def test_every_port_listens_on_loopback_by_default(trained):
     ],
 )
 def test_it_fails_closed(nodes, namespaces, config, cause):
-    serve = f"ip link set lo up && {sys.executable} -m evokm_node serve {nodes(**config).write_config()}"
+    path = nodes(**config).write_config()
+    serve = f"ip link set lo up && {sys.executable} -m evokm_node serve {path}"
     done = subprocess.run(
         ["unshare", "-rn", "sh", "-c", serve], capture_output=True, text=True, timeout=60
     )

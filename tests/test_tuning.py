@@ -3,13 +3,13 @@ import signal
 
 import numpy as np
 import pytest
-from live import EVOKM, evokm, until
 from sklearn.utils.estimator_checks import check_estimator
-from streams import nmse
 
 from evokm_node import EvokmError, LSSVMClassifier, LSSVMRegressor, TunedLSSVMRegressor, tune
 from evokm_node.simulation.robot import Robot
 from evokm_node.tuning.preparation import wild_rows
+from live import EVOKM, evokm, until
+from streams import nmse
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(150, 4)), RNG.normal(size=(300, 4))
@@ -212,6 +212,7 @@ def test_dask_gives_the_local_result_even_when_a_worker_is_lost(nodes, robot):
     import os
 
     from distributed import Client, LocalCluster
+
     from live import feed
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}

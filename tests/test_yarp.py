@@ -17,7 +17,8 @@ def test_real_yarp_programs(need, namespaces, data, tmp_path, group):
     missing = [program for program in PROGRAMS if not shutil.which(program)]
     need(not missing, f"{', '.join(missing)} not on PATH: install libyarp and libicub-main")
     inner = Path(__file__).with_name("yarp_programs.py")
-    pytest_ = f"{sys.executable} -m pytest -q --tb=short -p no:cacheprovider --basetemp {tmp_path}/t {inner} -k {group}"
+    options = f"-q --tb=short -p no:cacheprovider --basetemp {tmp_path}/t -k {group}"
+    pytest_ = f"{sys.executable} -m pytest {options} {inner}"
     done = subprocess.run(
         ["unshare", "-rn", "sh", "-c", f"ip link set lo up && {pytest_}"],
         capture_output=True,

@@ -5,9 +5,8 @@ import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tools"))
-from live import Node, until
-
 from evokm_ports import Keys
+from live import Node, until
 
 SENSOR = """
 from evokm_ports import Network

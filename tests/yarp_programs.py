@@ -8,10 +8,10 @@ import subprocess
 
 import numpy as np
 import pytest
-from live import evokm, feed, until
 
 from evokm_ports.yarp import bottle
 from evokm_ports.yarp.names import Names
+from live import evokm, feed, until
 
 PIPE, QUIET = subprocess.PIPE, {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 NAMES = Names(("127.0.0.1", 10000))

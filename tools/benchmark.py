@@ -19,12 +19,12 @@ from pathlib import Path
 import msgpack
 import numpy as np
 import zmq
-from live import EVOKM, Node, feed, free_endpoint, until
-from streams import data, nmse
 from threadpoolctl import threadpool_limits
 
 from evokm_node import tune
 from evokm_node.simulation.robot import DAMAGES, Robot
+from live import EVOKM, Node, feed, free_endpoint, until
+from streams import data, nmse
 
 PEERS = [sys.executable, str(Path(__file__).with_name("peers.py"))]
 ICUB = {"inputs": 12, "outputs": 6}
@@ -33,6 +33,10 @@ CONTEXT = zmq.Context()
 
 def icub(part: str) -> list[np.ndarray]:
     return np.hsplit(np.loadtxt(data(f"icub/icubdyn_{part}.dat")), [12])
+
+
+def as_lists(x: np.ndarray, y: np.ndarray) -> list[tuple[list[float], list[float]]]:
+    return [*zip(x.tolist(), y.tolist(), strict=True)]
 
 
 def bare(endpoint: str, kind: int = zmq.REQ) -> zmq.Socket:
@@ -88,9 +92,9 @@ def control_loop(folder: Path) -> None:
     with Node(folder) as node, echo() as peer:
         client = node.start().client()
         before = feed(client, *robot.move(4000))
-        rows = [*zip(*(part.tolist() for part in robot.move(500)), strict=True)]
+        rows = as_lists(*robot.move(500))
         robot.damage = DAMAGES["tool"]
-        rows += zip(*(part.tolist() for part in robot.move(2500)), strict=True)
+        rows += as_lists(*robot.move(2500))
         predict, train = (
             bare(node.endpoint("reaching/predict:io")),
             bare(node.endpoint("reaching/train:i"), zmq.DEALER),
@@ -117,9 +121,7 @@ def in_process(folder: Path) -> None:
     peer, row, scaled = KernelRidge(kernel="rbf", gamma=0.01).fit(z, y), x[7], z[7:8]
     calls = (lambda: model.predict(row), lambda: peer.predict(scaled))
     ours, theirs = (min(timeit.repeat(call, number=1000, repeat=9)) * 1e3 for call in calls)
-    print(
-        f"one prediction: {ours:.1f} µs, KernelRidge {theirs:.0f} µs: {theirs / ours:.0f} times as fast"
-    )
+    print(f"one prediction: {ours:.1f} µs, KernelRidge {theirs:.0f} µs: {theirs / ours:.0f} times")
 
 
 def timed(command: list[object], **environment: str) -> tuple[float, str]:
@@ -131,18 +133,8 @@ def timed(command: list[object], **environment: str) -> tuple[float, str]:
 
 def tuning(folder: Path) -> None:
     train, test = (data(f"icub/icubdyn_{part}.dat") for part in ("train", "test"))
-    command = [
-        *EVOKM,
-        "tune",
-        train,
-        "--inputs",
-        "1-12",
-        "--outputs",
-        "13-18",
-        "--test",
-        test,
-        "--json",
-    ]
+    columns = ["--inputs", "1-12", "--outputs", "13-18"]
+    command = [*EVOKM, "tune", train, *columns, "--test", test, "--json"]
     runs = [timed([*command, "--seed", seed]) for seed in range(5)]
     errors = [json.loads(output)["test_nmse"] for *_, output in runs]
     ours = np.median([seconds for seconds, *_ in runs])
@@ -156,9 +148,8 @@ def tuning(folder: Path) -> None:
             for s in range(1, seeds)
         ]
         seconds, error = np.median(np.array(runs, float), axis=0)
-        print(
-            f"{peer}, {threads} threads: {seconds:.1f} s, nMSE {error:.4f}: we are {seconds / ours:.1f} times as fast"
-        )
+        print(f"{peer}, {threads} threads: {seconds:.1f} s, nMSE {error:.4f}: ", end="")
+        print(f"we are {seconds / ours:.1f} times as fast")
 
 
 def throughput(folder: Path) -> None:
@@ -232,11 +223,8 @@ def many_mappings(folder: Path) -> None:
     for count in (1, 32):
         names, robot = [f"m{index}" for index in range(count)], Robot(0)
         mappings = {name: {"inputs": 4, "outputs": 3} for name in names}
-        with Node(folder / str(count), mappings=mappings) as node:
-            clients, first = (
-                [node.start().client("m0"), *map(node.client, names[1:])],
-                robot.move(500),
-            )
+        with Node(folder / str(count), mappings=mappings) as node, echo() as peer:
+            clients, first = [*map(node.start().client, names)], robot.move(500)
             for client in clients:
                 client.train(*first)
             for client in clients:
@@ -244,22 +232,19 @@ def many_mappings(folder: Path) -> None:
             trains = [bare(node.endpoint(f"{name}/train:i"), zmq.DEALER) for name in names]
             predicts = [bare(node.endpoint(f"{name}/predict:io")) for name in names]
             trips, began = [], time.perf_counter()
-            for tick, (x, y) in enumerate(
-                zip(*(part.tolist() for part in robot.move(2000)), strict=True)
-            ):
+            for tick, (x, y) in enumerate(as_lists(*robot.move(2000))):
                 for index, train in enumerate(trains):
                     time.sleep(max(0, began + (tick + index / count) / 100 - time.perf_counter()))
                     if index == tick % count:
-                        trips.append(trip(predicts[index], x))
+                        trips.append([trip(predicts[index], x), trip(peer, x)])
                     train.send(msgpack.packb({"x": x, "y": y}))
                     if train.poll(0):
                         train.recv()
             seconds = time.perf_counter() - began
             lost = sum(2500 - client.settle()["accepted"] for client in clients)
-        median, tail = 1e6 * np.quantile(trips, [0.5, 0.99])
-        print(
-            f"{count} mappings at {2000 / seconds:.0f} Hz: {lost} rows lost; round trip {median:.0f} µs, p99 {tail:.0f} µs"
-        )
+        median, tail = 1e6 * np.quantile(trips, [0.5, 0.99], axis=0)
+        print(f"{count} mappings at {2000 / seconds:.0f} Hz: {lost} rows lost; ", end="")
+        print("median {:.0f} µs, echo {:.0f}; p99 {:.0f} µs, echo {:.0f}".format(*median, *tail))
 
 
 def start_up(folder: Path) -> None:

@@ -12,9 +12,9 @@ import sys
 
 import numpy as np
 from river.drift import ADWIN, PageHinkley
-from streams import Stream
 
 from evokm_node.simulation.robot import NOISE, Robot
+from streams import Stream
 
 NAMES = ("evokm", "ADWIN", "Page-Hinkley")
 BATCH, HORIZON = 10, 3000
@@ -27,7 +27,7 @@ class Bench:
         self.peers = [[kind() for _ in NOISE] for kind in (ADWIN, PageHinkley)]
 
     def alarms(self, rows: int, shift: float = 0.0, batch: int = BATCH) -> list[list[int]]:
-        """For each detector, the rows at which it raised one. `shift` is added to the first output."""
+        """The rows at which each detector raised one. `shift` is added to the first output."""
         found: list[list[int]] = [[] for _ in NAMES]
         for at in range(0, rows, batch):
             (x, y), state = self.robot.move(batch), self.stream.learner.state

@@ -79,7 +79,8 @@ def sample(name: str) -> bytes:
         "config": b"name: /r\nmappings:\n  m: &a\n    inputs: [p, {name: q, limits: [0, 1e-3]}]\n"
         b"    outputs: 2\n    input_from: [{port: /a, channels: [1, b]}]\n"
         b"    tuning: {kernel: rbf, groups: 1/2, ranges: 'C=0:1'}\n  n: {<<: *a}\n",
-        "kernel": b"2*rbf(gamma=[1, .5]) + exp(poly(degree=2)) * select(gaussian(factor=[1]), inputs=[2])",
+        "kernel": b"2*rbf(gamma=[1, .5]) + exp(poly(degree=2))"
+        b" * select(gaussian(factor=[1]), inputs=[2])",
         "bottle": bottle.encode(bottle.from_text(text)),
         "bottle_text": text.encode(),
         "table": b'# log\na;"b";c\n1,5;2;x\n3;4,5;\n5;?;y\n7;8;z\n',

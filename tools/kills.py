@@ -13,10 +13,10 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from live import Node, feed
 
 from evokm_node.simulation.robot import DAMAGES, HEALTHY, Robot
 from evokm_ports import PortError
+from live import Node, feed
 
 
 def run(folder: Path, kills: int, seed: int) -> Counter[str]:

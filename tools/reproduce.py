@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 from scipy.stats import kendalltau
-from streams import data
 from threadpoolctl import threadpool_limits
 
 from evokm_node import parse_kernel, tune
@@ -23,6 +22,7 @@ from evokm_node.simulation.robot import Robot
 from evokm_node.tuning.objective import Candidate, Objective
 from evokm_node.tuning.preparation import thesis_rows, with_classes
 from evokm_node.tuning.settings import Tuning
+from streams import data
 
 SMALL = "--small" in sys.argv
 FILES = {

@@ -11,11 +11,11 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from live import Node, proc_status
 
 from evokm_node import Client
 from evokm_node.simulation.robot import DAMAGES, HEALTHY, Robot
 from evokm_ports import PortError
+from live import Node, proc_status
 
 SPELL = 50_000  # rows between two changes
 

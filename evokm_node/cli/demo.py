@@ -45,8 +45,6 @@ mappings:
 
 
 def run(args: Namespace) -> None:
-    if args.seed < 0:
-        raise EvokmError("--seed must be at least 0")
     if args.monitor:
         require("plotly", "monitor")
     say = note if args.json else lambda text: print(text, flush=True)

@@ -25,6 +25,10 @@ def count(text: str) -> int:
     return int(positive(str(int(text))))
 
 
+def natural(text: str) -> int:
+    return count(str(int(text) + 1)) - 1
+
+
 def build() -> ArgumentParser:
     parser = ArgumentParser(
         "evokm",
@@ -52,6 +56,12 @@ def _command(commands: Any, name: str, run: str, summary: str, *examples: str) -
 
 def _json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _robot(parser: ArgumentParser, damage: str | None) -> None:
+    add = parser.add_argument
+    add("--damage", choices=["slip", "tool", "wear"], default=damage, help=f"default: {damage}")
+    add("--seed", type=natural, default=0, help="builds another robot")
 
 
 def _network(parser: ArgumentParser, timeout: float = 5.0) -> None:
@@ -92,10 +102,17 @@ def _running(commands: Any) -> None:
         commands, "demo", "demo:run", "watch a simulated robot learn, get damaged and recover",
         "demo", "demo --monitor", "demo --damage tool --json",
     )  # fmt: skip
-    p.add_argument("--damage", choices=["slip", "tool", "wear"], default="slip")
-    p.add_argument("--seed", type=int, default=0, help="builds another robot")
+    _robot(p, "slip")
     p.add_argument("--monitor", action="store_true", help="go slowly, and show it in the browser")
     _json(p)
+
+    p = _command(
+        commands, "simulate", "simulate:run", "print a recording of the simulated robot, as CSV",
+        "simulate > arm.csv", "simulate --start 60 --damage tool > tool.csv",
+    )  # fmt: skip
+    _robot(p, None)
+    p.add_argument("--seconds", type=count, default=60, help="at 50 rows each (default: 60)")
+    p.add_argument("--start", type=natural, default=0, metavar="S", help="of the robot's time")
 
     p = _command(commands, "serve", "node:serve", "run a node", "serve configs/reaching.yaml")
     p.add_argument("config", type=Path)

@@ -25,7 +25,7 @@ def export(args: Namespace) -> None:
         learner = read_state(args.state)
         names, table = [c.name for c in learner.layout.channels], learner.rows()
         if args.rows:
-            _write_rows(args.rows, names, [learner.table(table)])
+            _write_rows(args.rows, names, [learner.layout.table(table, learner.state.words)])
         if args.model:
             if learner.serving is None:
                 raise EvokmError(f"{args.state} holds no model")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from math import hypot
 from typing import ClassVar
 
 import numpy as np
@@ -50,15 +51,13 @@ class Radial(Atom):
         return slopes
 
     def bind(self, centres: Array) -> Callable[[Array], tuple[Array, float]]:
-        lifted, project = self._lift(centres), self._map
-        doubled, offset = np.asfortranarray(lifted[:, :-2]), lifted[:, -1].copy()
+        lifted = np.asfortranarray(np.pad(self._lift(centres), ((0, 1), (0, 0))))  # exp(0) = 1
+        project = self._map
 
         def row(x: Array) -> tuple[Array, float]:
-            u = project(x)
-            k = doubled.dot(u)
-            k += offset
-            k -= u.dot(u)
-            return np.exp(k, k), 1.0
+            u = project(x).tolist()
+            norm = hypot(*u)
+            return np.exp(lifted.dot([*u, norm * norm, 1.0])), 1.0
 
         return row
 

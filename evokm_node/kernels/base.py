@@ -64,8 +64,8 @@ class Kernel(ABC):
         return slopes
 
     def bind(self, centres: Array) -> Callable[[Array], tuple[Array, float]]:
-        """x (d,) ↦ k(x, centres) (m,) and k(x, x), with what can be computed ahead."""
-        return lambda x: (self(x[None], centres)[0], float(self.diag(x[None])[0]))
+        """x (d,) ↦ [k(x, centres) 1] (m + 1,) and k(x, x), with what can be computed ahead."""
+        return lambda x: (np.append(self(x[None], centres), 1.0), float(self.diag(x[None])[0]))
 
     @property
     def definite(self) -> bool:

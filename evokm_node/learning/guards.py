@@ -33,18 +33,18 @@ class RangeGuard:
         self._report, self._empty = report, layout.empty()
         self._periods = np.array([channel.period or 0.0 for channel in layout.channels])
         self.exempt = np.zeros(len(layout.channels), bool)
-        self.range: Array | None = None  # (2, channels)
+        self.known: Array | None = None  # (2, channels)
         self.held: list[Array] = []
         self._run = 0
         self._run_range = np.empty((2, 0))
 
     @property
     def span(self) -> Array:
-        assert self.range is not None
-        return np.asarray(self.range[1] - self.range[0])
+        assert self.known is not None
+        return np.asarray(self.known[1] - self.known[0])
 
     def admit(self, rows: Array, warm_up: int = WARM_UP) -> Array:
-        if self.range is None:
+        if self.known is None:
             self.held += list(rows)
             if len(self.held) < warm_up:
                 return self._empty
@@ -52,7 +52,7 @@ class RangeGuard:
             wild = wild_rows(rows[:, VALUES])
             if wild.any():
                 self._report("spike", [], int(wild.sum()), True)
-            self.range = np.array([rows[~wild, VALUES].min(0), rows[~wild, VALUES].max(0)])
+            self.known = np.array([rows[~wild, VALUES].min(0), rows[~wild, VALUES].max(0)])
             return np.asarray(rows[~wild])
         if not self._run and not self._far(rows[:, VALUES]).any():
             self._widen(rows)
@@ -60,15 +60,15 @@ class RangeGuard:
         return np.concatenate([self._empty, *map(self._admit_row, rows)])
 
     def _far(self, values: Array) -> Array:
-        assert self.range is not None
+        assert self.known is not None
         span = self.span
         reach = np.where((span > 0) & ~self.exempt, np.maximum(REACH * span, self._periods), np.inf)
-        return np.asarray((values < self.range[0] - reach) | (values > self.range[1] + reach))
+        return np.asarray((values < self.known[0] - reach) | (values > self.known[1] + reach))
 
     def _widen(self, rows: Array) -> None:
-        assert self.range is not None
-        values = np.concatenate([self.range, rows[:, VALUES]])
-        self.range = np.array([values.min(0), values.max(0)])
+        assert self.known is not None
+        values = np.concatenate([self.known, rows[:, VALUES]])
+        self.known = np.array([values.min(0), values.max(0)])
 
     def _admit_row(self, row: Array) -> Array:
         values = row[VALUES]
@@ -83,8 +83,8 @@ class RangeGuard:
         self.held.append(row)
         if len(self.held) < BURST:
             return self._empty
-        assert self.range is not None
-        gap = np.maximum(self._run_range[0] - self.range[1], self.range[0] - self._run_range[1])
+        assert self.known is not None
+        gap = np.maximum(self._run_range[0] - self.known[1], self.known[0] - self._run_range[1])
         spread = self._run_range[1] - self._run_range[0]
         # A channel that is far in only some of the rows has not gone anywhere.
         far = self._far(np.array(self.held)[:, VALUES])

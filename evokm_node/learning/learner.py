@@ -7,7 +7,6 @@ while rows are `pending`, runs the jobs that `next_job` hands out, and publishes
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,15 @@ import numpy as np
 from evokm_node.arrays import Array, spaced
 from evokm_node.errors import EvokmError, NumericalError
 from evokm_node.learning.adoption import conformed
+from evokm_node.learning.contest import Contest, rival
 from evokm_node.learning.diagnosis import frozen_channels
 from evokm_node.learning.drift import Alarm, DriftDetector, Habits
-from evokm_node.learning.guards import WARM_UP, RangeGuard, SpikeGuard
+from evokm_node.learning.guards import WARM_UP
 from evokm_node.learning.jobs import Job, Kind, Outcome, Prior
-from evokm_node.learning.rest import Rest
-from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout, Queue
+from evokm_node.learning.rows import NUMBER, TIME, Layout, Queue
 from evokm_node.learning.schedule import Schedule
 from evokm_node.learning.scorecard import Scorecard
+from evokm_node.learning.screen import Screen
 from evokm_node.learning.settings import Learning
 from evokm_node.learning.state import Snapshot, State
 from evokm_node.learning.tracker import Tracker
@@ -38,16 +38,6 @@ CATCH_UP = 20_000  # rows beyond its capacity that the window holds for a runnin
 MIN_ROWS = 10
 MATURE = 150  # rows that a model needs before its errors can be trusted to mean a drift
 ANCHORS = 1000
-CORNER = 1000  # after a drift, fewer rows than this are a corner, where a new kernel must excel
-GAIN = 0.9  # a candidate's error, over the serving model's, that counts as a gain
-
-
-@dataclass(frozen=True)
-class _Running:
-    job: Job
-    reason: str
-    first: int  # the number of the first row that the job does not have
-    before: Schedule
 
 
 class Learner:
@@ -61,11 +51,9 @@ class Learner:
         self.serving: Model | None = None
         self.scorecard = Scorecard(self.layout)
         self._inbox, self._again = Queue(self.layout), Queue(self.layout)
-        self._range = RangeGuard(self.layout, self._drop)
-        self._spikes = SpikeGuard(len(self.layout.inputs), self._drop)
-        self._rest = Rest()
+        self.screen = Screen(self.layout, state, self._announce)
         self._tracker: Tracker | None = None
-        self._running: _Running | None = None
+        self._running: Contest | None = None
         self._promotions: list[Event] = []  # announced once the model has caught up
         self._seen = 0  # rows below this number have been scored, perhaps by an earlier model
 
@@ -86,9 +74,11 @@ class Learner:
         if len(self._again):
             rows = self._again.take(STEP)
         else:
-            self._range.exempt[len(self.layout.inputs) :] = self._class_outputs()
-            rows = self._range.admit(self._inbox.take(STEP), min(WARM_UP, self.learning.min_rows))
-        rows = self._thawed(rows)
+            self.screen.range.exempt[len(self.layout.inputs) :] = self._class_outputs()
+            rows = self.screen.range.admit(
+                self._inbox.take(STEP), min(WARM_UP, self.learning.min_rows)
+            )
+        rows = self.screen.thawed(rows)
         if len(rows):
             with np.errstate(all="ignore"):
                 self._learn(rows)
@@ -99,24 +89,19 @@ class Learner:
         state, tracker = self.state, self._tracker
         new = rows[:, NUMBER] >= self._seen
         self._seen = max(self._seen, int(rows[-1, NUMBER]) + 1)
-        keep = ~new  # rows that come again were judged the first time
-        if new.any():
-            keep[new] = self._rest.moving(rows[new, VALUES], self._range.span)
-        if tracker is None or not tracker.model.outputs.knows(self.layout.y(rows)):
-            if tracker:
-                state.schedule.owed, keep[:] = "new class", True
-            state.dropped["at_rest"] += int((~keep).sum())
-            self._keep(rows[keep])
+        if tracker is None:
+            self._keep(rows[self.screen.active(rows, new)])
             return
-        scored, outputs = tracker.score(rows), tracker.model.outputs
-        keep |= (np.abs(scored.drift) > 6).any(1) & ~scored.novel  # such as a load taken at rest
-        state.dropped["at_rest"] += int((~keep).sum())
+        outputs = tracker.model.outputs
+        if not outputs.knows(self.layout.y(rows)):
+            state.schedule.owed = "new class"
+            self._keep(rows)
+            return
+        scored = tracker.score(rows)
+        keep = self.screen.active(rows, new, scored)
         alarm = tracker.watch(scored, keep) if self._armed() else None
         if new.any():
-            surprise = np.where(
-                outputs.is_class | scored.strange[:, None], 0, np.abs(scored.errors)
-            )
-            keep[new] &= self._spikes.sound(outputs.by_channel(surprise[new]))
+            keep[new] &= self.screen.sound(outputs, scored, new)
             self.scorecard.add(outputs, rows[new], scored.scores[new])
         self._keep(rows[keep])
         state.schedule.novel += int(scored.novel[keep].sum())
@@ -138,11 +123,8 @@ class Learner:
         return [bool(channel.classes) for channel in self.serving.outputs.channels]
 
     def _armed(self) -> bool:
-        if self.state.schedule.changed or (
-            self._running and self._running.job.kind == "correction"
-        ):
-            return False
-        return self.state.mature
+        correcting = self.state.schedule.changed or (self.job and self.job.kind == "correction")
+        return self.state.mature and not correcting
 
     def _serve(self) -> None:
         if self._tracker and not len(self._again):
@@ -151,33 +133,6 @@ class Learner:
             self._promotions = []
 
     # Faults and drift
-
-    def _drop(self, reason: str, channels: list[int], rows: int, begins: bool) -> None:
-        self.state.dropped[reason] += rows
-        if begins:
-            self.fault(reason, channels, rows=rows)
-
-    def fault(self, reason: str, channels: list[int], **figures: Any) -> None:
-        self.state.faults += 1
-        names = [self.layout.channels[index].name for index in channels]
-        self._announce("fault", reason=reason, channels=names, **figures)
-
-    def _thawed(self, rows: Array) -> Array:
-        """Without the rows in which a channel is still frozen."""
-        frozen = self.state.frozen
-        if not frozen or not len(rows):
-            return rows
-        later = rows[:, NUMBER] >= self.state.frozen_since
-        # If only some channels thaw, the others are found out again.
-        moved = (rows[:, VALUES][:, list(frozen)] != list(frozen.values())).any(1)
-        thawed = np.logical_or.accumulate(moved & later)
-        sound = thawed | ~later
-        self.state.dropped["frozen"] += int((~sound).sum())
-        if thawed.any():
-            names = [self.layout.channels[index].name for index in frozen]
-            self._announce("fault_cleared", reason="frozen", channels=names)
-            frozen.clear()
-        return np.asarray(rows[sound])
 
     def _investigate(self, tracker: Tracker, alarm: Alarm) -> None:
         state, outputs = self.state, tracker.model.outputs
@@ -192,16 +147,13 @@ class Learner:
             return
         self._abandon("sensor fault" if frozen else "drift")
         if frozen:
-            state.frozen = {c: float(rows[-1, VALUES][c]) for c in frozen.channels}
-            state.frozen_since = frozen.since
             sound, spoilt = self.window.split(frozen.since)
             self.window.replace(sound)
             state.schedule.rows = max(0, state.schedule.rows - len(spoilt))
             self._relearn(tracker.rewind(frozen.since))
-            state.dropped["frozen"] += len(spoilt)
-            self.fault("frozen", frozen.channels, rows=len(spoilt), onset=frozen.since)
-            return
-        self._retire(tracker.before(alarm.onset)[1], alarm)
+            self.screen.freeze(frozen, len(spoilt), rows[-1])
+        else:
+            self._retire(tracker.before(alarm.onset)[1], alarm)
 
     def _retire(self, model: Model, alarm: Alarm) -> None:
         """The mapping has changed. `model` is the last that knew only the old one."""
@@ -266,22 +218,10 @@ class Learner:
         (kind, reason), state, rows = due, self.state, self.window.rows
         if state.schedule.rows >= 2 * self.window.capacity:
             state.prior = None  # the new rows have long covered what it knew
-        held, serving, witnessed = min(len(rows) // 5, 500), None, False
-        if self._tracker:
-            first, snapshot = self._tracker.before(rows[-held, NUMBER])
-            unseen = int((rows[:, NUMBER] >= first).sum())
-            witnessed = kind == "correction" or held / 2 <= unseen <= 2 * held
-            serving = snapshot if witnessed else self._tracker.model
-            if kind == "correction" and state.prior:
-                serving = state.prior.model
-            elif witnessed:
-                held = unseen
+        judging = rival(kind, rows, self._tracker, state.prior)
         tuning = dataclasses.replace(self.tuning, seed=self.tuning.seed + state.retunes)
-        job = Job(
-            kind, self.layout, tuning, state.words, rows, held, serving, witnessed, state.prior
-        )
-        before = dataclasses.replace(state.schedule)
-        self._running = _Running(job, reason, int(rows[-1, NUMBER]) + 1, before)
+        job = Job(kind, self.layout, tuning, state.words, rows, *judging, state.prior)
+        self._running = Contest(job, reason, dataclasses.replace(state.schedule))
         state.schedule.started(kind)
         self._announce("job_started", job=kind, reason=reason, rows=len(rows))
         return job
@@ -290,26 +230,10 @@ class Learner:
         running, state = self._running, self.state
         assert running is not None
         self._running, job = None, running.job
-        ours, theirs = outcome.candidate_error, outcome.serving_error
-        better = gained = True
-        if ours is not None and theirs is not None:
-            # A few hundred correlated rows judge roughly, so a model of more rows wins a tie.
-            grown = len(job.rows) >= 1.2 * state.fitted_rows or running.reason == "new territory"
-            better = ours <= theirs + grown * min(outcome.margin, theirs / 4)
-            if job.prior and len(job.rows) < CORNER:
-                better = ours < theirs / 2
-            better, gained = better or job.kind == "correction", ours < GAIN * theirs
+        better, gained = running.verdict(outcome, state.fitted_rows)
         state.retunes += job.kind == "search"
         state.schedule.finished(running.reason, gained, self.window.capacity)
-        figures = {
-            "job": job.kind,
-            "reason": running.reason,
-            "candidate_error": ours,
-            "serving_error": theirs,
-            "judged_on": job.held if ours is not None else 0,
-            "cv_error": outcome.cv_error,
-            "evaluations": outcome.evaluations,
-        }
+        figures = running.figures(outcome)
         if len(outcome.trending) and state.mature:
             self._announce("refused", **figures | {"reason": "its rows span a slow change"})
             onset, recent = int(job.rows[-len(job.rows) // 4, NUMBER]), job.rows[-200:]
@@ -335,14 +259,8 @@ class Learner:
         self._running = None
 
     def _undone(self) -> Schedule:
-        """The schedule as if the running job had not started."""
         now = self.state.schedule
-        if self._running is None:
-            return now
-        before = self._running.before
-        return dataclasses.replace(
-            before, rows=now.rows, novel=before.novel + now.novel, owed=now.owed or before.owed
-        )
+        return self._running.undone(now) if self._running else now
 
     def _abandon(self, reason: str) -> None:
         if self._running:
@@ -368,8 +286,11 @@ class Learner:
         """Owe a search of all the rows so far."""
         if self.pinned:
             raise EvokmError("the model is pinned: unpin it first")
-        if self._range.range is None and len(self._range.held) + len(self._inbox) >= MIN_ROWS:
-            self._learn(self._range.admit(self._inbox.take(WARM_UP), MIN_ROWS))
+        if (
+            self.screen.range.known is None
+            and len(self.screen.range.held) + len(self._inbox) >= MIN_ROWS
+        ):
+            self._learn(self.screen.range.admit(self._inbox.take(WARM_UP), MIN_ROWS))
         if (rows := len(self.window) + self.pending) < MIN_ROWS:
             raise EvokmError(f"a search needs at least {MIN_ROWS} rows, and there are {rows}")
         self.state.schedule.owed = "request"
@@ -419,17 +340,8 @@ class Learner:
     def rows(self) -> Array:
         """Every row that it holds, learned yet or not."""
         return np.vstack(
-            [self.window.rows, self._again.peek(), *self._range.held, self._inbox.peek()]
+            [self.window.rows, self._again.peek(), *self.screen.range.held, self._inbox.peek()]
         )
-
-    def table(self, rows: Array) -> dict[str, list[Any]]:
-        """Rows as `train:i` takes them."""
-        words, y = self.state.words, self.layout.y(rows).tolist()
-        return {
-            "t": [t if t == t else None for t in rows[:, TIME].tolist()],
-            "x": self.layout.x(rows).tolist(),
-            "y": [[w[int(v)] if w else v for v, w in zip(row, words, strict=True)] for row in y],
-        }
 
     def snapshot(self) -> Snapshot:
         tracker = self._tracker
@@ -439,8 +351,8 @@ class Learner:
             tracker.reference if tracker else None,
             self.window.rows,
             self._again.peek(),
-            np.vstack([*self._range.held, self._inbox.peek()]),
-            self._range.range,
+            np.vstack([*self.screen.range.held, self._inbox.peek()]),
+            self.screen.range.known,
             tracker.detector.sums if tracker else None,
         )
 
@@ -449,7 +361,7 @@ class Learner:
         self.window.replace(snapshot.window)
         self._again.push(snapshot.again)
         self._inbox.push(snapshot.inbox)
-        self._range.range = snapshot.range
+        self.screen.range.known = snapshot.range
         self._seen = int(snapshot.inbox[0, NUMBER]) if len(snapshot.inbox) else self.state.accepted
         if snapshot.model and snapshot.reference and snapshot.evidence is not None:
             first = int(snapshot.again[0, NUMBER]) if len(snapshot.again) else self._seen

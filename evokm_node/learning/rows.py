@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.machines.coding import Channel
+from evokm_node.machines.coding import Channel, Label
 
 NUMBER, TIME, VALUES = 0, 1, slice(2, None)  # t is NaN where the sender gave none
 
@@ -30,6 +31,15 @@ class Layout:
 
     def y(self, rows: Array) -> Array:
         return rows[:, 2 + len(self.inputs) :]
+
+    def table(self, rows: Array, words: list[list[Label]]) -> dict[str, list[Any]]:
+        """Rows as `train:i` takes them. `words` holds each output's text labels."""
+        y = self.y(rows).tolist()
+        return {
+            "t": [t if t == t else None for t in rows[:, TIME].tolist()],
+            "x": self.x(rows).tolist(),
+            "y": [[w[int(v)] if w else v for v, w in zip(row, words, strict=True)] for row in y],
+        }
 
     def empty(self) -> Array:
         return np.empty((0, 2 + len(self.channels)))

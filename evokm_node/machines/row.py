@@ -26,23 +26,22 @@ class RowPredictor:
     ) -> None:
         self._mean, self._scale = inputs.mean, inputs.scale
         self._basis, self._whitener = machine.basis, machine.basis.whitener
-        self._C, self._novel = machine.C, novel
-        self._root, self._bias_root = machine.root[:-1], machine.root[-1]
-        weights = machine.weights * outputs.scale
-        self._alpha, self._bias = weights[:-1].T.copy(), weights[-1] + outputs.mean
+        self._C, self._root, self._novel = machine.C, machine.root, novel
+        self._weights = machine.weights * outputs.scale
+        self._weights[-1] += outputs.mean
         self._noise = (noise * outputs.scale**2).T.tolist()
         self._low, self._high = ((edge * inputs.scale + inputs.mean).tolist() for edge in bounds)
 
     def predict(self, x: Array) -> Array:
-        y: Array = self._alpha.dot(self._basis.row((x - self._mean) / self._scale)[0]) + self._bias
+        y: Array = self._basis.row((x - self._mean) / self._scale)[0].dot(self._weights)
         return y
 
     def answer(self, x: list[float]) -> tuple[list[float], list[float], bool]:
-        k, own = self._basis.row((np.array(x, float) - self._mean) / self._scale)
-        white, spread = self._whitener.dot(k), k.dot(self._root) + self._bias_root
+        k, own = self._basis.row(np.subtract(x, self._mean) / self._scale)
+        white, spread = self._whitener.dot(k[:-1]), k.dot(self._root)
         leverage = float(spread.dot(spread)) + self._C * max(own - float(white.dot(white)), 0.0)
         return (
-            (self._alpha.dot(k) + self._bias).tolist(),
+            k.dot(self._weights).tolist(),
             [sqrt(a + b * leverage) for a, b in self._noise],
             leverage > self._novel or any(map(lt, x, self._low)) or any(map(gt, x, self._high)),
         )

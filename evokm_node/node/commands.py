@@ -89,7 +89,7 @@ class Commands:
         rows = learner.rows()
         rows = rows[rows[:, NUMBER] >= _count(request, "first", 0)]
         size = min(20_000, PAGE // rows.shape[1])
-        return learner.table(rows[:size]) | {
+        return learner.layout.table(rows[:size], learner.state.words) | {
             "next": int(rows[size, NUMBER]) if size < len(rows) else None
         }
 

@@ -56,7 +56,7 @@ class Intake:
             bad = beyond.any(1)
             if (bad & ~np.append(self._beyond, bad[:-1])).any():
                 channels = np.flatnonzero(beyond.any(0)).tolist()
-                self._learner.fault("out_of_limits", channels, rows=int(bad.sum()))
+                self._learner.screen.fault("out_of_limits", channels, rows=int(bad.sum()))
             rejected["out_of_limits"] += int(bad.sum())
             rows, self._beyond = rows[~bad], bool(bad[-1])
         if (len(rows) or ticket) and not self._ledger.accept(rows, ticket, rejected.total()):

@@ -39,7 +39,7 @@ def serve(config: Config) -> None:
         network.serve_names(state.path / "names.json")
         workers = Workers(network.loop)
         stack.callback(workers.close)
-        if any(not mapping.follow for mapping in config.mappings.values()):
+        if learners := sum(not mapping.follow for mapping in config.mappings.values()):
             workers.warm_up()
 
         mappings: dict[str, Mapping] = {}
@@ -48,7 +48,9 @@ def serve(config: Config) -> None:
                 if network.loop.stopped:
                     return
                 common = (network, name, f"{config.name}/{name}", own, state.store(name))
-                mappings[name] = Replica(*common) if own.follow else Trainer(*common, workers)
+                mappings[name] = (
+                    Replica(*common) if own.follow else Trainer(*common, workers, learners)
+                )
                 stack.callback(mappings[name].close)
                 network.loop.every(1.0, mappings[name].tick)
             commands = Commands(config.name, mappings, workers)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from evokm_node.arrays import Array
 from evokm_node.learning.jobs import Outcome
-from evokm_node.learning.learner import Learner
+from evokm_node.learning.learner import STEP, Learner
 from evokm_node.machines import model_file
 from evokm_node.node.config import MappingConfig
 from evokm_node.node.intake import Intake
@@ -22,7 +22,9 @@ from evokm_node.node.workers import Ticket, Workers
 from evokm_ports import Network, Request
 from evokm_ports.wire import Message
 
-GATHER_ROWS, GATHER_SECONDS = 16, 0.15  # single rows are learned together, which is far cheaper
+# Single rows wait to be learned together, since a step costs nearly the same for one row as for
+# fifty. The more mappings share the serving thread, the longer they wait.
+GATHER_SECONDS, GATHER_SECONDS_EACH = 0.15, 0.01
 RETRIES = 6  # of a job whose worker died, after 0.5 s, 1 s, 2 s…
 _SAVED = ("promoted", "refused", "reset")  # events that are on disk before anyone hears of them
 
@@ -36,6 +38,7 @@ class Trainer(Mapping):
         config: MappingConfig,
         store: Store,
         workers: Workers,
+        mappings: int,
     ) -> None:
         self.learner = Learner(config.layout, config.learning, config.tuning)
         self.ledger = Ledger(store, self.learner)
@@ -53,6 +56,7 @@ class Trainer(Mapping):
         self._ticket: Ticket | None = None
         self._progress: Message = {}
         self._pumping = self._gathering = False
+        self._patience = min(GATHER_SECONDS + GATHER_SECONDS_EACH * (mappings - 1), 1.0)
         self._failures, self._not_before = 0, 0.0
         self._trouble: str | None = None
         self.learner.events[:0] = damage
@@ -81,11 +85,11 @@ class Trainer(Mapping):
         self._gather()
 
     def _gather(self) -> None:
-        if self.learner.pending >= GATHER_ROWS:
+        if self.learner.pending >= STEP:
             self._pump()
         elif not self._gathering:
             self._gathering = True
-            self._loop.later(GATHER_SECONDS, self._gathered)
+            self._loop.later(self._patience, self._gathered)
 
     def _gathered(self) -> None:
         self._gathering = False
@@ -140,7 +144,7 @@ class Trainer(Mapping):
             self._waiters.hear(event, self.model.version if self.model else 0)
         if self._waiters and (ledger.store.trouble or not learner.busy):
             self._waiters.fail(ledger.store.trouble or "the search was cancelled or has no rows")
-        if learner.pending >= GATHER_ROWS or (learner.pending and not self._gathering):
+        if learner.pending >= STEP or (learner.pending and not self._gathering):
             self._pump()
 
     def _on_progress(self, evaluations: int, budget: int, error: float) -> None:

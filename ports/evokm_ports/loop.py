@@ -44,7 +44,10 @@ class Loop:
         self.stopped = False
 
     def watch(self, sock: Socket, read: Callback) -> None:
-        """Call `read` once a round while `sock` has a message, so no socket starves another."""
+        """Call `read` once a round while `sock` may have a message, so none starves another.
+
+        `read` must not block: it raises `zmq.Again` if there is nothing after all.
+        """
         self._readers[sock] = read
         self._selector.register(sock.fileno(), selectors.EVENT_READ, sock)
         self.stir(sock)
@@ -118,9 +121,13 @@ class Loop:
             else:
                 stirred[key.data] = None
         for sock in tuple(stirred):
-            if sock in stirred and get_option(sock, _EVENTS) & _POLLIN:
-                self._readers[sock]()
-            else:
+            try:  # reading first and asking afterwards keeps the question off a request's path
+                if sock in stirred:
+                    self._readers[sock]()
+                more = sock in stirred and get_option(sock, _EVENTS) & _POLLIN
+            except zmq.Again:
+                more = False
+            if not more:
                 stirred.pop(sock, None)
         if self._posted:
             self._posted.popleft()()

@@ -18,7 +18,7 @@ from evokm_ports.wire import Message, PortError
 
 log = logging.getLogger(__name__)
 
-_LAST, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
+_NOW, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 QUEUE = 10_000
 
 
@@ -153,8 +153,8 @@ class InputPort:
 
     def _read(self) -> None:
         recv = self._router.recv
+        envelope = [recv(_NOW)]  # the sender's id, and whatever a REQ socket puts after it
         frame = recv(0, False)
-        envelope = []  # the sender's id, and whatever a REQ socket puts before the message
         while frame.more:
             envelope.append(frame.bytes)
             frame = recv(0, False)
@@ -175,7 +175,7 @@ class InputPort:
         try:
             for part in envelope:
                 send_frame(self._router, part, _MORE)
-            send_frame(self._router, frame, _LAST)
+            send_frame(self._router, frame, _NOW)
         except zmq.ZMQError:  # the client left or stopped reading, and must not block the others
             self.counts["unsent"] += 1
         self._loop.stir(self._router)
@@ -190,7 +190,7 @@ class _Link:
         self.port, self.source, self.address, self.sock = port, source, address, sock
 
     def read(self) -> None:
-        counts, frame, skipped = self.port.counts, self.sock.recv(), 0
+        counts, frame, skipped = self.port.counts, self.sock.recv(_NOW), 0
         while self.port.latest and skipped < QUEUE and self.sock.poll(0):
             frame, skipped = self.sock.recv(), skipped + 1
         counts["skipped"] += skipped
@@ -231,7 +231,7 @@ class OutputPort:
     def write(self, message: Message | None = None, /, **fields: Any) -> None:
         """Publish with the next `seq`, and with the time as `t` unless the message has one."""
         stamped = {"t": time.time(), **(message or {}), **fields, "seq": self.seq}
-        send_frame(self._sock, wire.pack(stamped), _LAST)
+        send_frame(self._sock, wire.pack(stamped), _NOW)
         self.seq += 1
         self._loop.stir(self._sock)
         for mirror in self.mirrors:
@@ -245,7 +245,7 @@ class OutputPort:
         self._sock.close(int(1000 * self.linger))
 
     def _subscription(self) -> None:
-        kind = self._sock.recv()[:1]  # ZeroMQ passes on every arrival, and the last departure
+        kind = self._sock.recv(_NOW)[:1]  # ZeroMQ passes on every arrival, and the last departure
         if kind in (b"\0", b"\1"):
             self._subscribed = kind == b"\1"
             if self._subscribed:
