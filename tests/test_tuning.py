@@ -85,7 +85,7 @@ def test_a_failing_candidate_is_discarded():
 
 
 @pytest.mark.parametrize(
-    "labels", [[2, 4], ["no", "yes"], [False, True], ["a", "b", "c"], [0.5, 7]]
+    "labels", [[2, 4], ["no", "yes"], [False, True], [True, False], ["a", "b", "c"], [0.5, 7]]
 )
 def test_labels_come_back_as_given(labels):
     def truth(x):
@@ -159,10 +159,14 @@ def test_pareto_fronts_give_the_best_model_within_a_cost():
 
 def test_specificity_is_traded_against_sensitivity():
     ill = X[:, 0] + 20 * NOISE > 0
-    wary, eager = (
-        tune(X, ill, pareto="roc", max_cost=c).model.predict(X)[:, 0] for c in (0.03, 0.6)
-    )
-    assert wary[~ill].mean() < 0.1 and eager[ill].mean() > 0.9 > wary[ill].mean()
+    found = []
+    for cost in (0.03, 0.6):
+        result = tune(X, ill, pareto="roc", max_cost=cost)
+        said, front = result.model.predict(X)[:, 0], result.findings[0].front
+        promised = 1 - min(point.error for point in front if point.cost <= cost)
+        assert said[~ill].mean() <= cost and said[ill].mean() == pytest.approx(promised, abs=0.1)
+        found.append(said[ill].mean())
+    assert found[1] > found[0] + 0.5
 
 
 def test_only_brief_wild_readings_are_left_out():

@@ -17,7 +17,7 @@ def conformed(model: Model, layout: Layout, words: list[list[Label]]) -> Model:
     inputs = _named(model.inputs, layout.inputs, "x", "inputs")
     outputs = _named(model.outputs, layout.outputs, "y", "outputs")
     for index, channel in enumerate(outputs):
-        if any(isinstance(label, str | bool) for label in channel.labels):
+        if channel.worded:
             classes = tuple(map(float, index_labels(channel.labels, words[index])))
             outputs[index] = dataclasses.replace(channel, classes=classes)
     return dataclasses.replace(

@@ -37,6 +37,11 @@ class Channel:
     def width(self) -> int:
         return 2 if self.period else len(self.classes) if len(self.classes) > 2 else 1
 
+    @property
+    def worded(self) -> bool:
+        """Whether its labels are no numbers, so that `classes` are mere indices."""
+        return any(isinstance(label, str | bool) for label in self.labels)
+
     def spread(self, values: Array) -> Array:
         """(n,) to (n, width)."""
         if self.period:

@@ -59,7 +59,7 @@ class Model:
         if rows.shape == self.inputs.mean.shape and self._row and rows.dot(rows) < np.inf:
             return self._row.predict(rows)
         y = self.outputs.decode(self.scores(self.inputs.encode(self._rows(rows))))[0]
-        if any(isinstance(label, str) for c in self.outputs.channels for label in c.labels):
+        if any(channel.worded for channel in self.outputs.channels):
             y = np.array(self.outputs.present(y), dtype=object)
         return y[0] if rows.ndim == 1 else y
 

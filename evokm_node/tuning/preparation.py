@@ -34,8 +34,10 @@ def with_classes(
                     f"output {channel.name} has {len(values)} distinct values, "
                     f"and a classifier takes {MAX_CLASSES}"
                 )
-            classes = tuple(values.tolist())
-            labels = tuple(table[int(v)] if table else _plain(v) for v in classes)
+            label = {v: table[int(v)] if table else _plain(v) for v in values.tolist()}
+            # The last class is the positive one, whichever came first in the rows.
+            classes = tuple(sorted(label, key=lambda v: str(label[v])) if table else label)
+            labels = tuple(label[value] for value in classes)
             channel = dataclasses.replace(channel, period=None, classes=classes, labels=labels)
         found.append(channel)
     return found
