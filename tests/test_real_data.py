@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import streams
 from evokm_node import tune
 from evokm_node.recordings.reader import read
 from live import evokm, feed
@@ -15,7 +16,7 @@ ICUB = ["--inputs", "1-12", "--outputs", "13-18", "--json"]
 
 @pytest.fixture(scope="module")
 def icub(data):
-    return [np.hsplit(np.loadtxt(data / f"icub/icubdyn_{n}.dat"), [12]) for n in ("train", "test")]
+    return streams.icub("train"), streams.icub("test")
 
 
 @pytest.mark.parametrize("seed", range(5))

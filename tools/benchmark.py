@@ -24,15 +24,11 @@ from threadpoolctl import threadpool_limits
 from evokm_node import tune
 from evokm_node.simulation.robot import DAMAGES, Robot
 from live import EVOKM, Node, feed, free_endpoint, until
-from streams import data, nmse
+from streams import data, icub, nmse
 
 PEERS = [sys.executable, str(Path(__file__).with_name("peers.py"))]
 ICUB = {"inputs": 12, "outputs": 6}
 CONTEXT = zmq.Context()
-
-
-def icub(part: str) -> list[np.ndarray]:
-    return np.hsplit(np.loadtxt(data(f"icub/icubdyn_{part}.dat")), [12])
 
 
 def as_lists(x: np.ndarray, y: np.ndarray) -> list[tuple[list[float], list[float]]]:

@@ -182,6 +182,8 @@ def defaults() -> Rows:
             "the same with RBF": {"evaluations": points(name, "rbf") // 10, "kernel": "rbf"},
             "GP": {"optimizer": "gp", "evaluations": 24 if SMALL else None},
         }
+        if name != "Housing":  # so that it minimises what the grid does
+            searches["GP on the error rate"] = searches["GP"] | {"loss": "error"}
         for title, settings in searches.items():
             settings |= {"folds": "shuffled"} | ({"centres": 30} if SMALL else {})
             inner = tune(*thesis_rows(*load(name), 0), **settings).cv_error

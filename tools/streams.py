@@ -58,6 +58,11 @@ class Stream:
         return nmse(self.learner.serving.predict(x), y)
 
 
+def icub(part: str) -> list[Array]:
+    """The inputs and the outputs of the "train" or the "test" file."""
+    return np.hsplit(np.loadtxt(data(f"icub/icubdyn_{part}.dat")), [12])
+
+
 def ur10e_cycles(loaded: bool) -> list[tuple[Array, Array]]:
     """The moving rows as four work cycles at 25 Hz: positions and speeds, and currents."""
     name, first, last = ("14harm50secLoad", 162, 5077) if loaded else ("14harm50sec", 50, 4974)
