@@ -41,6 +41,8 @@ def describe(event: dict[str, Any]) -> str:
             return verdict
         ours, theirs = event["candidate_error"], event["serving_error"]
         verdict += f": error {ours:.3g} against {theirs:.3g} for the serving one"
+        if kind == "promoted" and ours > theirs and event["job"] == "search":
+            return verdict + ", a tie within the noise, which the newer rows win"
         return verdict + (", too small a gain" if kind == "refused" and ours < theirs else "")
     figures = (
         f"{k} {v}" for k, v in event.items() if k not in ("event", "mapping", "t", "seq", "row")

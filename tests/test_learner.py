@@ -275,3 +275,11 @@ def test_pairing_wraps_angles_and_counts_what_it_cannot_match():
     assert +pairer.unmatched == {"no_partner": 1, "repeated_stamp": 1, "late": 1, "gap": 1}
     rows = [row for t in (0.1, 0.2, 0.3, 0.4) for add in (a, b, y) for row in add(t, [t])]
     assert pairer.resets == 3 and rows == [[t] * 4 for t in (0.1, 0.2, 0.3, 0.4)]
+
+
+def test_rows_wait_for_a_stream_that_is_slower_to_show_a_new_clock():
+    pairer = Pairer(numbered("c", 2), 1)
+    for run, order in enumerate([(0, 1), (1, 0), (1, 0)]):
+        rows = [row for slot in order for t in range(100) for row in pairer.add((slot,), t, [run])]
+        assert rows == [[t, run, run] for t in range(100)]
+    assert not +pairer.unmatched

@@ -119,3 +119,13 @@ def test_angles_wrap_in_inputs_outputs_and_slopes():
     )
     assert model.jacobian([179.9])[0, 0] == pytest.approx(1, abs=0.01)
     assert model.answer(queries).std.max() < 0.5
+
+
+def test_a_fit_survives_a_regularisation_that_rounding_swamps():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    y, kernel = x[:, :1] ** 2, parse_kernel("poly(degree=8, c=64)")
+    for machine in (
+        fit_full(kernel, 1e9, x, y),
+        fit_reduced(Basis(kernel, x), 1e9, x[:30], y[:30]),
+    ):
+        np.testing.assert_allclose(machine.predict(x[:30]), y[:30], atol=1e-3)

@@ -307,3 +307,28 @@ def test_a_replica_follows_joins_late_and_outlives_the_trainer(trained, nodes, r
     assert replica.client().predict(X) == last  # a new client, so the replica serves the names now
     assert replica.stop() == 0
     assert replica.start().client().predict(X) == last
+
+
+def test_slips_at_the_command_line_are_caught(nodes, tmp_path):
+    (arm := tmp_path / "arm.csv").write_text(evokm("simulate", "--seconds", 4).stdout)
+    node, model = nodes({"inputs": ARM, "outputs": HEAD}).start(), tmp_path / "m"
+    right, shifted = (["--inputs", a, "--outputs", b] for a, b in (("2-5", "6-8"), ("1-4", "5-7")))
+
+    def refusal(run, *arguments):
+        done = run(*arguments, check=False)
+        assert done.returncode == 1
+        return done.stderr
+
+    said = refusal(node.cli, "replay", arm, *shifted)
+    assert "the time is among the inputs" in said and "not taking t, shoulder_pitch" in said
+    assert node.client().status()["accepted"] == 0
+    assert "which is a recording" in refusal(evokm, "tune", arm, *right, "--save", arm)
+    evokm("tune", arm, *right, "--save", model, "--evaluations", 1)
+    assert "warning: taking t, " in evokm("predict", model, arm, "--inputs", "1-4").stderr
+    assert "the model's inputs" in refusal(evokm, "init", arm, *shifted, "--model", model)
+
+    node.cli("import", "--model", model)
+    assert '"y"' in node.cli("port", "rpc", "/robot/reaching/predict:io", 6, "-1e-3", 0, 4).stdout
+    node.cli("control", "pause")
+    assert "rejected all 200" in refusal(node.cli, "replay", arm, *right)
+    assert "paused" in refusal(node.cli, "import", "--rows", arm)

@@ -170,3 +170,43 @@ def test_the_port_commands(spawn):
     )
     server.terminate()
     assert server.wait() == 0
+
+
+def test_connections_survive_whichever_node_serves_names(nodes):
+    def connections(node):
+        return [link["from"] for link in node.port(None).request({"op": "list"})["connections"]]
+
+    def kept(node, source):
+        file = node.state / "names.json"
+        return file.exists() and source in file.read_text()
+
+    first = nodes().start()
+    second = nodes(name="/other", name_server=first.name_server)
+    for source in ("/arm:o", "/old:o"):
+        first.cli("port", "connect", source, "/robot/reaching/input:i")
+    first.kill()
+    second.start()  # it serves names, and has never heard of them
+    first.start()
+    until(lambda: connections(first) == ["/arm:o", "/old:o"])
+
+    first.cli("port", "connect", "/head:o", "/robot/reaching/target:i")
+    until(lambda: kept(first, "/head:o"))
+    first.kill()
+    second.cli("port", "disconnect", "/old:o", "/robot/reaching/input:i", check=False)
+    first.start()
+    until(lambda: not kept(first, "/old:o"))
+    second.kill()  # so the first takes over
+    until(lambda: connections(first) == ["/arm:o", "/head:o"])
+
+
+def test_port_write_waits_for_the_readers_that_it_should_have(nodes, spawn):
+    node = nodes().start()
+    node.cli("port", "connect", "/rows:o", "/robot/reaching/train:i")
+    command = [*EVOKM, "port", "read", "/rows:o", "--count", 30, "--name-server", node.name_server]
+    reader, names, client = spawn(command, stdout=PIPE), node.port(None), node.client()
+    until(lambda: names.request({"op": "list"})["readers"] == {"/rows:o": 2})
+    node.cli("port", "write", "/rows:o", "--timeout", 30, input="1 2 3 4 5 6 7\n" * 30)
+    until(lambda: client.status()["accepted"] == 30)
+    assert len(reader.stdout.readlines()) == 30
+    typo = node.cli("port", "write", "/a:o", "/robot/reaching/trian:i", "--timeout", 1, check=False)
+    assert typo.returncode == 1 and "did you mean /robot/reaching/train:i" in typo.stderr

@@ -244,3 +244,24 @@ def test_tune_predict_inspect_init_and_plot(tmp_path, robot):
 def test_a_failure_is_a_line_and_no_traceback(saved, arguments, cause):
     done = evokm(*arguments.split(), check=False, cwd=saved(CLEAN).parent)
     assert (done.returncode, done.stdout) == (1, "") and cause in done.stderr
+
+
+def test_predict_interpolates_channels_that_have_rows_of_their_own(saved, tmp_path):
+    lines = (f"{t},{t},,\n{t + 0.25},,{t * t},\n{t + 0.5},,,{t + 0.5}\n" for t in range(40))
+    path = saved("t,a,b,f\n" + "".join(lines))
+    evokm("tune", path, "--inputs", "a,b", "--outputs", "f", "--save", tmp_path / "m")
+    predicted = np.loadtxt(io.StringIO(evokm("predict", tmp_path / "m", path).stdout), str)[1:]
+    f = np.array([line.split(",")[0] for line in predicted], float)
+    assert len(f) == 120 and np.isnan(f[[0, -1]]).all()
+    np.testing.assert_allclose(
+        f[3:-3], (np.arange(40)[:, None] + [0, 0.25, 0.5]).flat[3:-3], atol=0.05
+    )
+
+
+def test_true_and_false_are_booleans_and_a_useless_model_is_called_that(saved, tmp_path):
+    values = np.random.default_rng(0).random((300, 2))
+    path = saved("a,lost,c\n" + "".join(f"{a},{b > 0.9},7\n" for a, b in values))
+    done = evokm("tune", path, "--inputs", "a", "--outputs", "lost", "--save", tmp_path / "m")
+    assert "hardly beats a constant" in done.stderr
+    assert Model.load(tmp_path / "m").predict([0.5])[0] is False
+    assert "never changes" in evokm("tune", path, "--inputs", "a", "--outputs", "c").stderr

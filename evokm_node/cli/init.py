@@ -45,7 +45,7 @@ def run(args: Namespace) -> None:
             *(f"    {line}" for line in lines),
         ]
     )
-    config.parse(text)
+    config.check_files(config.parse(text))
     print(text)
 
 

@@ -42,6 +42,7 @@ def _column(recording: Recording, index: int) -> dict[str, Any]:
     values = recording.values[:, index]
     values, words = values[np.isfinite(values)], list(filter(None, recording.text.get(index, [])))
     remark = f"{len(words)} cells of text, such as {words[0][:30]!r}" if words else ""
+    remark = remark or ("constant" if len(values) > 1 and not np.ptp(values) else "")
     return {
         "column": index + 1,
         "name": recording.names[index],
@@ -60,7 +61,9 @@ def _timing(recording: Recording) -> dict[str, Any]:
     steps = np.diff(stamps)
     if not (steps > 0).any():
         return {}
-    usual = float(np.median(steps[steps > 0]))
+    # Where each message has a row of its own they come in bursts, and the median says little.
+    sparse = np.isnan(recording.values).mean() > 0.4
+    usual = float((np.mean if sparse else np.median)(steps[steps > 0]))
     return {
         "rate": 1 / usual,
         "seconds": float(stamps[-1] - stamps[0]),

@@ -6,6 +6,7 @@ import contextlib
 import threading
 import time
 from argparse import Namespace
+from typing import Any
 
 from evokm_node.cli import remote
 from evokm_node.cli.output import note, print_json, print_table, progress_bar, start_logging
@@ -20,6 +21,7 @@ def serve(args: Namespace) -> None:
 
     settings = config.load(args.config)
     if args.check:
+        config.check_files(settings)
         print(settings.model_dump_json(indent=2))
         return
     start_logging()
@@ -49,11 +51,15 @@ def status(args: Namespace) -> None:
 
 
 def _state(status: Message) -> str:
-    search, silent = status.get("search"), status.get("pairing", {}).get("silent")
-    words = [
+    search, pairing = status.get("search"), status.get("pairing", {})
+    silent, unmatched, skew = map(pairing.get, ("silent", "unmatched", "skew"))
+    stuck = not pairing.get("paired")
+    words: list[Any] = [
         status.get("storage"),
         status.get("frozen") and f"frozen: {', '.join(status['frozen'])}",
         silent and f"silent: {', '.join(silent)}",
+        stuck and unmatched and f"nothing pairs: {unmatched}",
+        stuck and skew and f"the streams' stamps are {skew:.3g} s apart",
         status.get("paused") and "paused",
         status.get("pinned") and "pinned",
         status.get("follows") and f"follows {status['follows']}",

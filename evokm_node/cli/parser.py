@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 from argparse import ArgumentParser, BooleanOptionalAction, RawDescriptionHelpFormatter
 from pathlib import Path
 from typing import Any
@@ -120,7 +121,7 @@ def _running(commands: Any) -> None:
 
     p = _command(
         commands, "replay", "replay:run", "send recordings to a live node, and report its error",
-        "replay arm.csv --inputs 1-4 --outputs 5-7",
+        "replay arm.csv --inputs 2-5 --outputs 6-8",
         "replay arm/ --inputs 1-4 --targets head/ --outputs 1-3 --realtime",
     )  # fmt: skip
     p.add_argument("data", type=Path, nargs="+")
@@ -143,7 +144,7 @@ def _running(commands: Any) -> None:
 def _offline(commands: Any) -> None:
     p = _command(
         commands, "tune", "tune:run", "find a model for a recording",
-        "tune arm.csv --inputs 1-4 --outputs 5-7 --save arm.evokm",
+        "tune arm.csv --inputs 2-5 --outputs 6-8 --save arm.evokm",
         "tune arm.csv --inputs 'q*' --outputs fx,fy --test later.csv --plot pictures",
         "tune housing.data --inputs 1-13 --outputs 14 --optimizer gp --folds shuffled",
     )  # fmt: skip
@@ -174,7 +175,7 @@ def _offline(commands: Any) -> None:
 
     p = _command(
         commands, "predict", "predict:run", "print a model's predictions for a recording, as CSV",
-        "predict arm.evokm later.csv --inputs 1-4 > predicted.csv",
+        "predict arm.evokm later.csv --inputs 2-5 > predicted.csv",
     )  # fmt: skip
     p.add_argument("model", type=Path)
     p.add_argument("data", type=Path)
@@ -190,7 +191,7 @@ def _offline(commands: Any) -> None:
 
     p = _command(
         commands, "init", "init:run", "print a configuration for a recording or for live ports",
-        "init arm.csv --inputs 1-4 --outputs 5-7 > robot.yaml",
+        "init arm.csv --inputs 2-5 --outputs 6-8 > robot.yaml",
         "init --input-port /arm/state:o --target-port /head/state:o > robot.yaml",
     )  # fmt: skip
     p.add_argument("data", type=Path, nargs="?")
@@ -293,10 +294,12 @@ def _ports(commands: Any) -> None:
         "write", "publish lines of numbers or JSON from standard input", "/arm:o /reader:i", "port"
     )
     p.add_argument("target", nargs="?", help="an input port to connect to first")
+    p.add_argument("--rate", type=positive, metavar="HZ", help="at most this many lines a second")
     p = verb(
         "rpc", "send a request and print the reply", "/robot/reaching/predict:io 10 20 0 45", "port"
     )
     p.add_argument("message", nargs="*", help="JSON, numbers or words (default: standard input)")
+    p._negative_number_matcher = re.compile(r"-\.?\d")  # or -1e-3 would be taken for a flag
     verb(
         "connect",
         "connect an output port to an input port",

@@ -65,7 +65,9 @@ def read_(args: Namespace) -> None:
                 note(f"waiting for {args.port}")
         else:
             port = network.input(args.port, hear, latest=args.latest)
-            note(f"reading on the input port {args.port}")
+            other = f"{args.port}:o"
+            hint = f"; did you mean {other}?" if other in known else ""
+            note(f"reading on the new input port {args.port}{hint}")
             if args.source:
                 network.connect(args.source, args.port)
         network.run(lambda: heard == args.count)
@@ -86,14 +88,19 @@ def write_(args: Namespace) -> None:
     with remote.network(args) as network:
         port = network.output(args.port, queue=1_000_000)
         if args.target:
+            remote.entry(args, args.target)
             network.connect(args.port, args.target)
-            if not network.run(lambda: port.has_readers, args.timeout):
+        # What is published before a reader has joined never reaches it.
+        readers = remote.ask(args, None, {"op": "list"})["readers"].get(args.port, 0)
+        if not network.run(lambda: port.joined >= readers, args.timeout):
+            if args.target and not port.joined:
                 raise PortError("timeout", f"{args.target} did not connect in {args.timeout:g} s")
+            note(f"only {port.joined} of {readers} readers connected in {args.timeout:g} s")
         threading.Thread(target=pump, daemon=True).start()
         while network.run(lambda: not lines.empty()) and (line := lines.get()):
             if line.strip():
                 port.write(message(line))
-                network.run(timeout=0)
+                network.run(timeout=1 / args.rate if args.rate else 0)
         port.linger = args.timeout
 
 
@@ -106,14 +113,14 @@ def rpc_(args: Namespace) -> None:
 
 
 def message(line: str) -> Message:
-    """A typed message: JSON, numbers (as `data`), or an op with a mapping's name."""
+    """A typed message: JSON, numbers (as `data`), or an op, a mapping and a model's name."""
     words = line.replace(",", " ").split()
     try:
         if line.lstrip().startswith(("{", "[")):
             value = json.loads(line)
             return value if isinstance(value, dict) else {"data": value}
-        if len(words) <= 2 and words[0].isalpha() and words[0] not in ("nan", "inf"):
-            return dict(zip(("op", "mapping"), words, strict=False))
+        if len(words) <= 3 and words[0].isalpha() and words[0] not in ("nan", "inf"):
+            return dict(zip(("op", "mapping", "name"), words, strict=False))
         return {"data": [float(word) for word in words]}
     except (ValueError, IndexError, RecursionError) as error:
         raise PortError(

@@ -13,7 +13,7 @@ from evokm_node.cli.output import note, progress_bar
 from evokm_node.errors import EvokmError
 from evokm_node.machines.lssvm import CHUNK
 from evokm_node.machines.model import Model
-from evokm_node.recordings.samples import side
+from evokm_node.recordings.samples import interpolated, side
 
 
 def run(args: Namespace) -> None:
@@ -21,11 +21,13 @@ def run(args: Namespace) -> None:
     wanted, names = model.inputs.names, model.outputs.names
     if not args.inputs and not any(recording.names):
         raise EvokmError(f"{args.data} has no header: say which columns are inputs with --inputs")
-    inputs = side(recording, args.inputs or ",".join(wanted), "x")
+    inputs = interpolated(side(recording, args.inputs or ",".join(wanted), "x"))
     if len(inputs.names) != len(wanted):
         raise EvokmError(
             f"the model takes {len(wanted)} inputs ({', '.join(wanted)}), not {len(inputs.names)}"
         )
+    if warning := data.misplaced(inputs.names, wanted, recording.names):
+        note(f"warning: {warning}")
     x = inputs.values
     if inputs.names != wanted and sorted(inputs.names) == sorted(wanted):
         note(f"matched the inputs by name, in the model's order: {', '.join(wanted)}")

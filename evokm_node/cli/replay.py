@@ -42,8 +42,8 @@ def _replay(
     client: Client, rows: Samples, args: Namespace, show: Callable[[int, int, str], None]
 ) -> dict[str, Any]:
     status = client.status()
-    x = rows.x[:, _order(rows.inputs, status["inputs"], "inputs")]
-    y = rows.labelled()[:, _order(rows.outputs, status["outputs"], "outputs")]
+    x = rows.x[:, _order(rows.inputs, rows.header, status, "inputs")]
+    y = rows.labelled()[:, _order(rows.outputs, rows.header, status, "outputs")]
     due = _timetable(rows, args)
     began, at, predicted, measured = time.monotonic(), 0, [], []
     counts = {"accepted": 0, "rejected": 0}
@@ -66,18 +66,25 @@ def _replay(
         counts = {key: count + reply[key] for key, count in counts.items()}
         at = end
         show(min(at, len(x)), len(x), "")
+    if not counts["accepted"]:
+        raise EvokmError(f"the node rejected all {len(x)} rows")
     error_of = _error(predicted, measured, client.status()) if predicted else None
     return {"rows": len(x), **counts, "predicted": len(predicted), "nmse": error_of}
 
 
-def _order(ours: list[str], theirs: list[str], side: str) -> list[int]:
+def _order(ours: list[str], header: list[str], status: Message, side: str) -> list[int]:
+    theirs = status[side]
     if len(ours) != len(theirs):
         raise EvokmError(
             f"the mapping has {len(theirs)} {side} ({', '.join(theirs)}), not {len(ours)}"
         )
-    return (
-        [ours.index(n) for n in theirs] if sorted(ours) == sorted(theirs) else [*range(len(ours))]
-    )
+    if sorted(ours) == sorted(theirs):
+        return [ours.index(name) for name in theirs]
+    if warning := data.misplaced(ours, theirs, header):
+        if set(ours) & {*status["inputs"], *status["outputs"]}:  # surely a slip, and it would teach
+            raise EvokmError(f"not {warning}: choose those with --{side}")
+        note(f"warning: {warning}")
+    return [*range(len(ours))]
 
 
 def _timetable(rows: Samples, args: Namespace) -> Array | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 from argparse import Namespace
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ BATCH = 500
 def export(args: Namespace) -> None:
     _require_work(args)
     if args.state:
-        learner = read_state(args.state)
+        own = args.state / (args.mapping or "").rpartition("/")[2]
+        learner = read_state(own if own.is_dir() else args.state)
         names, table = [c.name for c in learner.layout.channels], learner.rows()
         if args.rows:
             _write_rows(args.rows, names, [learner.layout.table(table, learner.state.words)])
@@ -55,11 +57,15 @@ def import_(args: Namespace) -> None:
                     f"{args.rows} has other columns than the mapping: `evokm replay` can pick them"
                 )
             rows = samples(recording, f"2-{d + 1}", f"{d + 2}-{d + p + 1}", keep_wild=True)
-            y, accepted = rows.labelled(), 0
+            y, accepted, reasons = rows.labelled(), 0, Counter[str]()
             for part in (slice(at, at + BATCH) for at in range(0, len(y), BATCH)):
                 t = None if rows.t is None else rows.t[part]
-                accepted += client.train(rows.x[part], y[part], t)["accepted"]
+                reply = client.train(rows.x[part], y[part], t)
+                accepted += reply["accepted"]
+                reasons.update(reply.get("reasons", {}))
             note(f"the node accepted {accepted} of {rows.rows_read} rows")
+            if reasons:
+                raise EvokmError(f"it rejected rows: {dict(reasons)}")
 
 
 def _require_work(args: Namespace) -> None:

@@ -36,6 +36,11 @@ def run(args: Namespace) -> None:
         raise EvokmError(
             f"cannot save the model as {args.save}: name a file in a folder that exists"
         )
+    sources = (args.data, args.targets, args.test, args.test_targets, args.validation)
+    if args.save and args.save.resolve() in [path.resolve() for path in sources if path]:
+        raise EvokmError(f"cannot save the model as {args.save}, which is a recording")
+    if args.test and args.targets and not args.test_targets:
+        raise EvokmError("with --targets, --test needs its own outputs: give --test-targets")
     if tuning.objective == "alignment":
         note(ALIGNMENT)
     train = data.rows(args, args.data, args.targets)
@@ -58,6 +63,8 @@ def run(args: Namespace) -> None:
     if args.save:
         result.model.save(args.save)
     report = _report(result, train, tuning)
+    if result.cv_error > 0.9 * (guess := _guess(result.model, train)) > 0:
+        note(f"warning: the model hardly beats a constant answer, whose error is {guess:.4g}")
     if test:
         report |= _test(result.model, test)
     if args.plot:
@@ -147,6 +154,17 @@ def _as_values(model: Model, rows: Samples) -> Array:
             value = dict(zip(channel.labels, channel.classes, strict=True))
             y[:, place] = [value.get(label, np.nan) for label in rows.labelled()[:, place].tolist()]
     return y
+
+
+def _guess(model: Model, rows: Samples) -> float:
+    """The `cv_error` of always answering with the mean, or with the commonest class."""
+    outputs = model.outputs
+    spread = outputs.by_channel(outputs.encode(_as_values(model, rows)).var(0))
+    each = [
+        1 - np.unique(y, return_counts=True)[1].max() / len(y) if c.classes else total / c.width
+        for c, y, total in zip(outputs.channels, rows.y.T, spread, strict=True)
+    ]
+    return float(np.mean(each))
 
 
 def _test(model: Model, test: Samples) -> dict[str, Any]:

@@ -17,6 +17,7 @@ Sample = tuple[float, Sequence[float]]
 
 CAPACITY = 50_000  # samples that one stream may be ahead of the others
 RESET = 3  # rising stamps from the past that mean a new clock, not late messages
+LAG = 1000  # rows that wait for the other streams to move to a new clock
 GAP = 5.0  # usual intervals across which a stream is still interpolated
 
 
@@ -26,6 +27,7 @@ class _Stream:
         self.values: list[Sequence[float]] = []
         self.late: list[Sample] = []
         self.interval = 0.0  # a running mean that a long gap hardly moves
+        self.reset = False  # it has moved to a new clock since the last row
 
     def append(self, t: float, values: Sequence[float]) -> None:
         if self.times:
@@ -92,7 +94,7 @@ class Pairer:
         self.resets += 1
         samples = list(dict(stream.late).items())
         self.unmatched["late"] -= len(samples) - 1
-        stream.late = []
+        stream.late, stream.reset = [], True
         stream.forget(len(stream.times))
         if self._inputs in slots:
             self.unmatched["clock_reset"] += len(self._waiting)
@@ -104,7 +106,7 @@ class Pairer:
         if sum(map(len, self._streams)) < len(self._periods):
             return rows
         others = [item for item in self._streams.items() if self._inputs not in item[0]]
-        while self._waiting and all(s.times[-1] >= self._waiting[0][1][0] for _, s in others):
+        while self._waiting and all(self._arrived(stream) for _, stream in others):
             own, (t, values) = self._waiting.popleft()
             row = dict(zip(own, values, strict=True))
             for slots, stream in others:
@@ -115,8 +117,18 @@ class Pairer:
             else:
                 if len(row) == len(self._periods):
                     rows.append([t, *(row[slot] for slot in range(len(row)))])
+                for stream in self._streams.values():
+                    stream.reset = False
         self.paired += len(rows)
         return rows
+
+    def _arrived(self, stream: _Stream) -> bool:
+        """Whether the stream has come as far as the first waiting row, and on the same clock."""
+        own, (t, _) = self._waiting[0]
+        ahead = own in self._streams and self._streams[own].reset and not stream.reset
+        if ahead and t < stream.times[0] and len(self._waiting) < LAG:
+            return False
+        return stream.times[-1] >= t
 
     def _at(self, stream: _Stream, slots: Slots, t: float) -> Sequence[float] | str:
         """The stream's values at time t, or why there are none."""

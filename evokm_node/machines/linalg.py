@@ -9,6 +9,7 @@ from evokm_node.errors import NumericalError
 from evokm_node.kernels.base import Kernel
 
 JITTER = 1e-10  # of the mean diagonal; lets duplicate centres through
+ROUNDING = 1e-12  # of each diagonal entry; more than forming the matrix can have lost
 
 
 def gram(kernel: Kernel, x: Array) -> Array:
@@ -31,6 +32,14 @@ def inverse_factor(matrix: Array) -> Array:
         return invert_lower(np.linalg.cholesky(matrix))
     except np.linalg.LinAlgError:
         raise NumericalError("the system is singular: try a smaller C") from None
+
+
+def inverse_factor_anyway(matrix: Array) -> Array:
+    """For a matrix that is positive definite in theory, where rounding may have swamped 1/C."""
+    try:
+        return inverse_factor(matrix)
+    except NumericalError:
+        return inverse_factor(matrix + np.diag(ROUNDING * np.diag(matrix)))
 
 
 def invert_lower(lower: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from evokm_node.arrays import Array, squares
 from evokm_node.kernels.base import Kernel
-from evokm_node.machines.linalg import finite, gram, inverse_factor, whitener
+from evokm_node.machines.linalg import finite, gram, inverse_factor_anyway, whitener
 
 CHUNK = 4096  # rows whose kernel values are held at once
 
@@ -98,14 +98,14 @@ def fit_reduced(basis: Basis, C: float, x: Array, y: Array) -> Machine:
         features = basis(x[at : at + CHUNK]) @ lift
         normal += features.T @ features
         moment += features.T @ y[at : at + CHUNK]
-    inverse = inverse_factor(finite(normal))
+    inverse = inverse_factor_anyway(finite(normal))
     weights = lift @ (inverse.T @ (inverse @ moment))
     return Machine(basis, C, finite(weights), lift @ inverse.T)
 
 
 def solve_full(kernel: Kernel, C: float, x: Array, y: Array) -> Array:
     """[α; b] of equation 2.37, by Cholesky factorisation (equations 2.40 and 2.41)."""
-    inverse = inverse_factor(gram(kernel, x) + np.eye(len(x)) / C)
+    inverse = inverse_factor_anyway(gram(kernel, x) + np.eye(len(x)) / C)
     solved = inverse.T @ (inverse @ np.column_stack([np.ones(len(x)), y]))
     eta, nu = solved[:, :1], solved[:, 1:]
     bias = nu.sum(0) / eta.sum()

@@ -22,13 +22,15 @@ from pydantic import (
 
 from evokm_node.errors import EvokmError
 from evokm_node.kernels.text import parse_kernel
+from evokm_node.learning.adoption import conformed
 from evokm_node.learning.rows import Layout
 from evokm_node.learning.settings import Learning
 from evokm_node.machines.coding import MAX_CHANNELS, Channel, numbered
+from evokm_node.machines.model import Model
 from evokm_node.node import yaml_text
 from evokm_node.text_files import read_text
 from evokm_node.tuning.settings import SettingError, Tuning
-from evokm_ports import PortError, wire
+from evokm_ports import Keys, PortError, wire
 from evokm_ports.sockets import default_name_server, split_endpoint
 
 MAX_BYTES = 1 << 20
@@ -206,6 +208,15 @@ class Config(_Section):
 
 def load(path: Path) -> Config:
     return parse(read_text(path, MAX_BYTES), path)
+
+
+def check_files(config: Config) -> None:
+    """Raises unless the key and the models that it names can be used."""
+    if config.keys:
+        Keys.load(config.keys)
+    for mapping in config.mappings.values():
+        if mapping.model:
+            conformed(Model.load(mapping.model), mapping.layout, [[] for _ in mapping.outputs])
 
 
 def parse(text: str, path: Path = Path("config.yaml")) -> Config:

@@ -40,6 +40,7 @@ class Recording:
     broken: dict[int, str] = field(default_factory=dict)  # rows that cannot be trusted, and why
     unclear: dict[int, str] = field(default_factory=dict)  # columns that need a flag, and why
     notes: list[str] = field(default_factory=list)
+    time_column: int | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -110,6 +111,7 @@ class Recording:
                     f"{self.source}: {self.title(column)} holds no numbers or ISO dates"
                 )
             return
+        self.time_column = column
         size = np.nanmedian(np.abs(stamps))  # Unix time gives its unit away
         self.time = stamps / (
             1e9 if size > 1e17 else 1e6 if size > 1e14 else 1e3 if size > 1e11 else 1

@@ -40,6 +40,7 @@ class Samples:
     rows_read: int
     left_out: Counter[str] = field(default_factory=Counter)
     first: dict[str, str] = field(default_factory=dict)  # where each reason first applied
+    header: list[str] = field(default_factory=list)  # the names of all columns, chosen or not
 
     def labelled(self) -> Any:
         """y, with text labels in place of their indices."""
@@ -79,13 +80,18 @@ def side(recording: Recording, spec: str, prefix: str) -> Side:
                 )
             else:  # classes, some of which may look like numbers
                 rows = [row for row in range(len(own)) if text[row] or own[row] == own[row]]
-                own[rows] = index_labels([text[r] or f"{own[r]:g}" for r in rows], words[place])
+                labels: list[Any] = [text[row] or f"{own[row]:g}" for row in rows]
+                if set(labels) <= {"True", "False"}:
+                    labels = [label == "True" for label in labels]
+                own[rows] = index_labels(labels, words[place])
         bad = np.flatnonzero(~(np.abs(own) <= MAX_VALUE)).tolist()
         if len(bad) == len(own):
             raise EvokmError(f"{recording.source}: {recording.title(column)} holds no numbers")
         for row in bad:
             kind = "text where a number belongs" if text and text[row] else "a missing value"
-            faults.setdefault(row, "a wild value" if own[row] == own[row] else kind)
+            faults.setdefault(
+                row, f"a value beyond {MAX_VALUE:g}" if own[row] == own[row] else kind
+            )
         own[bad] = np.nan
     for row, why in recording.broken.items():
         values[row], faults[row] = np.nan, f"it {why}"
@@ -134,6 +140,19 @@ def samples(
     return result
 
 
+def interpolated(x: Side) -> Side:
+    """Where channels arrive in rows of their own, every row with all of them, as at its time."""
+    source, stamps = x.recording, x.recording.time
+    if stamps is None or len(source) - len(x.faults) >= np.isfinite(x.values).any(1).sum() / 2:
+        return x
+    clock = Side(source, ["t"], stamps[:, None], [[]], {})
+    account = Samples([], [], x.values, stamps, None, [], len(source))
+    at = {row[0]: row[1:-1] for row in _paired(x, clock, account)}
+    values = np.array([at.get(t, row) for t, row in zip(stamps, x.values, strict=True)])
+    faults = {row: why for row, why in x.faults.items() if np.isnan(values[row]).any()}
+    return Side(source, x.names, values, x.words, faults)
+
+
 def _paired(x: Side, y: Side, result: Samples) -> Array:
     """Through the node's own pairing, with each set of columns that arrive together as a stream."""
     streams, clock = [], 0
@@ -162,7 +181,7 @@ def _paired(x: Side, y: Side, result: Samples) -> Array:
         for row in pairer.add(slots, t, values)
     ]
     counts = {
-        "no value for the first output": result.rows_read - clock,
+        "they hold other streams than the first output's": result.rows_read - clock,
         "a gap in another stream": pairer.unmatched["gap"],
         "a repeated stamp, or no other stream at that time": clock
         - len(paired)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import hashlib
 import time
@@ -25,6 +26,8 @@ from evokm_node.tuning.pools import evaluator
 from evokm_node.tuning.problem import Fit, Problem
 from evokm_node.tuning.settings import Tuning
 from evokm_node.tuning.start import gradient_start
+
+RUNNERS_UP = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +148,11 @@ def fit_finding(problem: Problem, finding: Finding) -> Fit:
     if ranked.alignment:  # which says nothing about C
         candidate = dataclasses.replace(candidate, C=problem.tuning.C)
         return problem.refit(candidate, 1e6)
+    # A kernel that could be solved on the ranking's few rows may yet fail on all of them.
+    ranking = sorted(finding.search.trials, key=lambda trial: trial.score.fitness)
+    for trial in [] if finding.front else [finding.best, *ranking[1:RUNNERS_UP]]:
+        with contextlib.suppress(NumericalError):
+            return problem.refit(trial.candidate, trial.score.C)
     return problem.refit(candidate, finding.best.score.C)
 
 

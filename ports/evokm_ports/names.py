@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import difflib
-import json
 import logging
 import os
 import threading
 import time
+from collections import Counter, deque
 from pathlib import Path
 
 from evokm_ports import wire
@@ -15,6 +15,7 @@ from evokm_ports.keys import Keys
 from evokm_ports.loop import Loop
 from evokm_ports.ports import InputPort, Request
 from evokm_ports.sockets import Sockets, default_name_server, listens, split_endpoint
+from evokm_ports.table import TableFile
 from evokm_ports.wire import Message, PortError
 
 log = logging.getLogger(__name__)
@@ -43,13 +44,18 @@ class NameServer:
         if keys and keys.public != keys.name_server:
             raise PortError("forbidden", "only the key called `node` can run the name server")
         address = split_endpoint(endpoint or default_name_server())
-        self._file, self._embedded, self._saved = file, embedded, ""
+        self._file, self._embedded = TableFile(file), embedded
         self._entries: dict[str, Message] = {}
         self._links: set[tuple[str, str]] = set()
+        self._parted: deque[tuple[str, str]] = deque(maxlen=1000)  # which no old table revives
         self._seen: dict[str, float] = {}
+        self._reading: dict[str, list[str]] = {}  # the ports that each owner reads with no name
         self._watchers: dict[str, Request] = {}
         self._epoch, self._generation = os.urandom(8).hex(), 0
-        self._load()
+        try:
+            self._restore(self._file.table)
+        except PortError as error:
+            log.warning("cannot use the saved connections in %s: %s", file, error)
         self._loop, self._sockets = Loop(), Sockets(keys, insecure)
         try:
             self._port = InputPort(
@@ -88,6 +94,10 @@ class NameServer:
             return {
                 "ports": [self._lookup(name) for name in sorted(self._entries)],
                 "connections": [{"from": a, "to": b} for a, b in sorted(self._links)],
+                "readers": Counter(
+                    [source for source, target in self._links if target in self._entries]
+                    + [source for sources in self._reading.values() for source in sources]
+                ),
             }
         if op == "watch":
             self._watch(request)
@@ -97,12 +107,14 @@ class NameServer:
             "unregister": self._unregister,
             "connect": self._connect,
             "disconnect": self._disconnect,
+            "restore": self._restore,
         }
         if op not in changes:
             known = ", ".join(["ping", "lookup", "list", "watch", *changes])
             raise PortError("bad_request", f"unknown op {wire.show(op)}; the ops are {known}")
         request.require_trust(op)
-        if op in ("register", "connect") and len(self._entries) + len(self._links) > MAX_ENTRIES:
+        full = len(self._entries) + len(self._links) > MAX_ENTRIES
+        if full and op in ("register", "connect", "restore"):
             raise PortError("too_large", f"the name server holds its {MAX_ENTRIES} entries")
         changes[op](body)
         self._changed()
@@ -110,8 +122,8 @@ class NameServer:
 
     def _lookup(self, name: str) -> Message:
         if name not in self._entries:
-            close = difflib.get_close_matches(name, list(self._entries)[:200], 1, 0.8)
-            hint = f"; did you mean {close[0]}?" if close else ""
+            close = difflib.get_close_matches(name, list(self._entries)[:200], 2, 0.8)
+            hint = f"; did you mean {' or '.join(close)}?" if close else ""
             raise PortError("not_found", f"no port is called {name}{hint}")
         entry = {key: value for key, value in self._entries[name].items() if key != "owner"}
         return {"name": name, **entry, "protocol": wire.PROTOCOL}
@@ -160,13 +172,33 @@ class NameServer:
         if link not in self._links:
             raise PortError("not_found", f"{link[0]} is not connected to {link[1]}")
         self._links.remove(link)
+        self._parted.append(link)
+
+    def _restore(self, table: Message) -> None:
+        """Add what an earlier name server knew, unless we know better."""
+        try:
+            links = {_link({"from": a, "to": b}) for a, b in table["connections"]}
+            ports = [{**entry, "name": name} for name, entry in table["ports"].items()]
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise PortError("bad_request", "a table has 'ports' and 'connections'") from None
+        self._links |= links.difference(self._parted)
+        taken = [entry["endpoint"] for entry in self._entries.values()]
+        for port in ports:
+            if port["name"] not in self._entries and port.get("endpoint") not in taken:
+                self._register(port)
+
+    def _table(self) -> Message:
+        return {
+            "ports": {name: entry for name, entry in self._entries.items() if "owner" not in entry},
+            "connections": [list(link) for link in sorted(self._links)],
+        }
 
     def _watch(self, request: Request) -> None:
         """Renew an owner's names, and hold the reply until there is news."""
         owner, reading = wire.text(request.body, "owner"), request.body.setdefault("reading", [])
         if not isinstance(reading, list) or not all(isinstance(name, str) for name in reading):
             raise PortError("bad_request", "'reading' must be a list of port names")
-        self._seen[owner] = time.monotonic()
+        self._seen[owner], self._reading[owner] = time.monotonic(), reading
         self._answer(owner)
         request.defer()
         self._watchers[owner] = request
@@ -186,6 +218,8 @@ class NameServer:
                 for a, b in [*self._links, *((name, "") for name in request.body["reading"])]
                 if a in own or b in own or not b
             ]
+            if request.body.get("standby"):
+                news["table"] = self._table()
         request.reply(news)
 
     def _version(self) -> tuple[str, int]:
@@ -200,34 +234,14 @@ class NameServer:
 
     def _evict(self, owner: str) -> None:
         self._seen.pop(owner, None)
+        self._reading.pop(owner, None)
         self._entries = {n: e for n, e in self._entries.items() if e.get("owner") != owner}
 
     def _changed(self) -> None:
         self._generation += 1
         for owner in list(self._watchers):
             self._answer(owner)
-        entries = {name: entry for name, entry in self._entries.items() if "owner" not in entry}
-        content = json.dumps({"ports": entries, "connections": sorted(self._links)})
-        if self._file and content != self._saved:
-            try:
-                with open(draft := self._file.with_suffix(".tmp"), "w") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(self._file)
-                self._saved = content
-            except OSError as error:
-                log.warning("connections will not outlive a restart: %s", error)
-
-    def _load(self) -> None:
-        if self._file and self._file.exists():
-            try:
-                content = json.loads(self._file.read_text())
-                self._links = {(a, b) for a, b in content["connections"]}
-                for name, entry in content["ports"].items():
-                    self._register({"name": name, **entry})
-            except (OSError, ValueError, KeyError, TypeError, AttributeError, PortError) as error:
-                log.warning("cannot read the saved connections in %s: %s", self._file, error)
+        self._file.keep(self._table())
 
 
 def _link(body: Message) -> tuple[str, str]:

@@ -18,6 +18,7 @@ from evokm_ports.loop import Loop
 from evokm_ports.names import LEASE, WATCH, NameServer
 from evokm_ports.ports import QUEUE, Handler, InputPort, OutputPort
 from evokm_ports.sockets import Sockets, address_towards, default_name_server
+from evokm_ports.table import TableFile
 from evokm_ports.wire import Message, PortError
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ class Network:
         self._wanted: set[tuple[str, str]] = set()  # connections that no name server has yet
         self._serve: Callable[[], NameServer] | None = None
         self._server: NameServer | None = None
+        self._standby: TableFile | None = None  # while another process serves names
         self._watcher: threading.Thread | None = None
         self._lock = threading.Lock()  # orders the watcher's repairs with `close`
         self._closed = self._held = self._absent = False
@@ -80,6 +82,7 @@ class Network:
                         error.code, f"no name server answers at {self.name_server}, and {error}"
                     ) from None
                 log.warning("waiting for the name server at %s", self.name_server)
+            self._standby = TableFile(file)
 
     def input(
         self, name: str, handler: Handler, *, latest: bool = False, read_only: bool = False
@@ -134,7 +137,7 @@ class Network:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        if self._announced:
+        if self._announced or self._readers:
             with contextlib.suppress(PortError):
                 self._tell({"op": "unregister", "owner": self._owner})
         for port in [*self.ports.values(), *self._readers]:
@@ -215,8 +218,14 @@ class Network:
         if reading != before.get("reading"):
             seen["generation"] = None
         watch = {"op": "watch", "owner": self._owner, "reading": reading, **seen}
-        news: Message = before | names.request(watch) | {"reading": reading}
-        self._absent = False
+        standby = self._standby
+        news: Message = before | names.request(watch | {"standby": bool(standby)})
+        news["reading"], self._absent = reading, False
+        if standby and (table := news.pop("table", None)):
+            if news["epoch"] == before.get("epoch"):
+                standby.keep(table)
+            else:  # a name server that is new to us may lack what we have kept
+                self._insist(names, {"op": "restore", **standby.table})
         with self._lock:
             if news["epoch"] != before.get("epoch"):
                 self._wanted |= {
@@ -230,12 +239,7 @@ class Network:
             return news
         try:
             for source, target in list(links):
-                try:
-                    names.request({"op": "connect", "from": source, "to": target})
-                except PortError as error:
-                    if error.code == "timeout":
-                        raise
-                    log.error("%s", error)
+                self._insist(names, {"op": "connect", "from": source, "to": target})
                 links.remove((source, target))
             names.request(self._registration(missing))
         finally:
@@ -243,10 +247,20 @@ class Network:
                 self._wanted |= links
         return news
 
+    @staticmethod
+    def _insist(names: Connection, message: Message) -> None:
+        """Only silence is worth another try."""
+        try:
+            names.request(message)
+        except PortError as error:
+            if error.code == "timeout":
+                raise
+            log.error("%s", error)
+
     def _take_over(self) -> None:
         with self._lock, contextlib.suppress(PortError):
             if self._serve and not self._server and not self._closed:
-                self._server = self._serve()
+                self._server, self._standby = self._serve(), None
                 log.info("now serving names at %s", self.name_server)
 
     def _follow(self, connections: list[Message]) -> None:

@@ -216,6 +216,7 @@ class OutputPort:
         self, name: str, loop: Loop, sockets: Sockets, host: str, queue: int = QUEUE
     ) -> None:
         self.name, self.queue, self.seq = name, queue, 0
+        self.joined = 0  # readers so far, whether or not they have left
         self.linger = 0.5  # seconds that unsent messages get when the process ends
         self.on_reader: Callable[[], object] = lambda: None
         self.mirrors: list[Callable[[Message], None]] = []  # readers on other transports
@@ -249,4 +250,5 @@ class OutputPort:
         if kind in (b"\0", b"\1"):
             self._subscribed = kind == b"\1"
             if self._subscribed:
+                self.joined += 1
                 self.on_reader()

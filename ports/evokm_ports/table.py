@@ -1,0 +1,41 @@
+"""What a name server must not forget: the connections, and the names that nobody renews.
+
+Every process that may take over as the name server keeps a copy in a file.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from pathlib import Path
+
+from evokm_ports.wire import Message
+
+log = logging.getLogger(__name__)
+
+
+class TableFile:
+    """`table` has `ports`, from name to entry, and `connections`, a list of [from, to]."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self.table: Message = {"ports": {}, "connections": []}
+        try:
+            if path and path.exists():
+                content = json.loads(path.read_text())
+                self.table = {key: content[key] for key in self.table}
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            log.warning("cannot read the saved connections in %s: %s", path, error)
+
+    def keep(self, table: Message) -> None:
+        changed, self.table = table != self.table, table
+        if self._path and changed:
+            try:
+                with open(draft := self._path.with_suffix(".tmp"), "w") as file:
+                    json.dump(table, file)
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(self._path)
+            except OSError as error:
+                log.warning("connections will not outlive a restart: %s", error)
