@@ -6,6 +6,7 @@ The property tests use the same targets.
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 import tempfile
 import zlib
@@ -107,9 +108,7 @@ if __name__ == "__main__":
         for module in [m for n, m in sys.modules.items() if n.startswith(("evokm_", "yaml"))]:
             owners = [module, *(v for v in vars(module).values() if isinstance(v, type))]
             for value in [v for owner in owners for v in vars(owner).values()]:
-                if getattr(value, "__module__", None) == module.__name__ and hasattr(
-                    value, "__code__"
-                ):
+                if inspect.isfunction(value) and value.__module__ == module.__name__:
                     atheris.instrument_func(value)
         options = [sys.argv[0], corpus, f"-max_total_time={seconds}", "-timeout=10", "-verbosity=0"]
         atheris.Setup([*options, "-print_final_stats=1"], functools.partial(attempt, target))

@@ -44,6 +44,8 @@ def read_table(source: str, text: str, options: Options) -> Recording:
             raise ValueError
         mark = None if dialect.delimiter == " " else dialect.delimiter
         recording.values = np.loadtxt((t for _, t in body), delimiter=mark, comments=None, ndmin=2)
+        if recording.values.shape[1] != dialect.width:
+            raise ValueError
     except ValueError:
         _parse(recording, body, dialect, options)
     return recording
