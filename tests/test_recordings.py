@@ -100,6 +100,8 @@ def test_rows_that_are_left_out_are_counted_by_reason(saved):
         (CLEAN, "1-2", "both an input and an output"),
         ("a,b\n12 mm,1\n13 mm,2\n", "a", "'12 mm' at line 2"),
         ("", "1", "no rows"),
+        ("a,b\n", "a", "a header but no rows"),
+        ("Arm Q,f\n1,2\n", "arm_q,f", "both an input and an output"),
         ('a;c\n6"b2";b\n1', "1", "no numbers|holds text|columns 1 to"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), "1", "not a text file"),
     ],

@@ -75,7 +75,8 @@ class Recording:
             return list(range(first - 1, last))
         folded, key = [_fold(name) for name in self.names], _fold(part)
         bare = [re.sub(r"\s*[\[(][^\d].*[\])]$", "", name) for name in folded]  # without units
-        for names, wanted in ((self.names, part), (folded, key), (bare, key)):
+        joined = [name.replace(" ", "_") for name in bare]
+        for names, wanted in ((self.names, part), (folded, key), (bare, key), (joined, key)):
             found = [column for column, name in enumerate(names) if name == wanted and part]
             if len(found) > 1:
                 places = " and ".join(str(column + 1) for column in found)

@@ -29,7 +29,9 @@ def read_table(source: str, text: str, options: Options) -> Recording:
         notes.append(f"skipped {titles} lines above the data, which begins at line {dialect.start}")
     while len(body) > 2 and _is_footer(body[-1][1], body[0][1], dialect):
         notes.append(f"skipped line {body.pop()[0]}, a footer")
-    if not body:
+    if not body or not (
+        body[1:] or any(map(cells.is_number, split(body[0][1], dialect.delimiter)))
+    ):
         raise EvokmError(f"{source} holds a header but no rows")
     recording = Recording(
         source,
