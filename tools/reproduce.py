@@ -174,12 +174,12 @@ def shown(losses: np.ndarray) -> str:
 def defaults() -> Rows:
     yield ["set", "search", "cv error", "outer error ± standard error"]
     for name in [name for name in SETS if name not in ("Babybot", "Reaching")]:
+        kernels = len(axes(name, "rbf")[1])
         searches = {
             "RBF grid": {"optimizer": "grid", "loss": "error", **setup(name, "rbf")},
-            "default, a tenth of the grid's evaluations": {
-                "evaluations": points(name, "rbf") // 10
-            },
+            "default, a tenth of the grid's points": {"evaluations": points(name, "rbf") // 10},
             "the same with RBF": {"evaluations": points(name, "rbf") // 10, "kernel": "rbf"},
+            "default, a tenth of the grid's kernels": {"evaluations": kernels // 10 or 1},
             "GP": {"optimizer": "gp", "evaluations": 24 if SMALL else None},
         }
         if name != "Housing":  # so that it minimises what the grid does
