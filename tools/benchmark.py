@@ -251,6 +251,10 @@ def start_up(folder: Path) -> None:
                 for _ in range(9)
             ]
             print(f"evokm {words}: {np.median([run[0] for run in runs]):.2f} s")
+        client = node.client()
+        client.train(*Robot(0).move(3000))
+        until(lambda: client.status()["search"])
+        print(f"SIGTERM during a search: {timeit.timeit(node.stop, number=1):.2f} s")
 
 
 PARTS: list[Callable[[Path], None]] = [
