@@ -17,6 +17,7 @@ from evokm_node import EvokmError, Model, archive
 from evokm_node.cli.output import RateLimit
 from evokm_node.node.ledger import Ledger
 from evokm_node.node.store import Store
+from evokm_node.simulation.robot import DAMAGES, HEALTHY
 from evokm_ports import PortError
 from live import evokm, feed, proc_status, until
 from streams import Stream
@@ -53,6 +54,20 @@ def test_a_restart_carries_on_and_a_retry_counts_once(trained, robot):
     assert [client.status()[key] for key in keys] == [before[key] for key in keys]
     assert before["accepted"] == 530
     np.testing.assert_allclose(client.predict(X).y, answer.y, rtol=1e-6)
+
+
+def test_damage_in_rows_that_no_job_has_seen_is_found_after_a_restart(tmp_path, robot):
+    ledger = Ledger(Store(tmp_path), Stream().learner)
+    ledger.restore()
+    for robot.damage in (HEALTHY, DAMAGES["tool"]):
+        ledger.accept(np.column_stack([np.zeros(1500), *robot.move(1500)]))
+    ledger.store.close()
+    ledger = Ledger(Store(tmp_path), (stream := Stream()).learner)
+    ledger.restore()
+    ledger.store.close()
+    stream.settle()
+    [drift] = stream.events("drift")
+    assert abs(drift["onset"] - 1500) < 100
 
 
 @pytest.mark.parametrize("fatal", [False, True], ids=["error", "crash"])

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from evokm_node.learning import jobs
-from evokm_node.learning.drift import DriftDetector, Habits
+from evokm_node.learning.drift import DriftDetector, Habits, hidden_change
 from evokm_node.learning.pairing import Pairer
 from evokm_node.machines.coding import Channel, numbered
-from evokm_node.simulation.robot import DAMAGES, Robot
+from evokm_node.simulation.robot import DAMAGES, ENCODER_STEP, Robot
 from streams import Stream, nmse
 
 
@@ -69,6 +69,53 @@ def test_spikes_are_reported_and_not_learned(healthy, size):
     assert stream.error(robot) < 1.5 * before
     assert [event["channels"] for event in stream.events("fault")] == [["y2"]] * 30
     assert stream.learner.state.dropped["spike"] == 30 and not stream.events("drift")
+
+
+@pytest.mark.parametrize("length", [5, 25])
+def test_a_glitch_of_several_rows_is_one_fault(healthy, length):
+    robot, stream, before = healthy
+    x, y = robot.move(300)
+    y[140 : 140 + length] = 0
+    stream.feed(x, y)
+    assert [(event["reason"], event["rows"]) for event in stream.events("fault")] == [
+        ("spike", length)
+    ]
+    assert stream.error(robot) < 1.5 * before and not stream.events("drift")
+
+
+def test_rows_held_as_a_glitch_are_kept_once_they_prove_real(healthy):
+    robot, stream, _ = healthy
+    x, y = robot.move(200)
+    stream.feed(x, y + 10)
+    assert stream.learner.window.rows[:, 0].tolist() == [*range(5000, 5200)]
+    assert len(stream.events("drift")) == 1 and not stream.events("fault")
+
+
+def test_a_change_that_was_fitted_away_is_found_in_the_residuals():
+    rng, numbers = np.random.default_rng(0), np.arange(3000) + 70
+    errors = rng.normal(size=(3000, 2))
+    assert hidden_change(numbers, errors) is None
+    errors[400:, 1] += 5
+    alarm = hidden_change(numbers, errors)
+    assert (alarm.kind, alarm.onset, alarm.columns.tolist()) == ("sudden", 470, [1])
+
+
+def test_damage_before_the_workspace_is_known_is_found_later(robot):
+    stream = Stream()
+    stream.feed(*robot.move(120))
+    x, y = robot.move(2500)
+    stream.feed(x, y + np.array([0, 0, 1.0]), batch=250)
+    [drift] = stream.events("drift")
+    assert abs(drift["onset"] - 120) < 60
+
+
+def test_a_frozen_encoder_may_flicker(healthy):
+    robot, stream, before = healthy
+    x, y = robot.move(1500)
+    x[:, 0] = x[0, 0] + ENCODER_STEP * np.random.default_rng(0).integers(2, size=1500)
+    stream.feed(x, y)
+    assert [(e["reason"], e["channels"]) for e in stream.events("fault")] == [("frozen", ["x1"])]
+    assert stream.error(robot) < 1.5 * before and not stream.events("drift")
 
 
 def test_spikes_before_the_first_model_are_not_learned(robot):

@@ -10,7 +10,8 @@ from evokm_node.arrays import Array, spaced
 from evokm_node.learning.rows import NUMBER, VALUES, Layout
 from evokm_node.machines.model import Model
 
-STUCK = 30  # equal readings in a row
+STUCK = 30  # unmoving readings in a row
+FLICKER = 0.01  # of a channel's range: the most that a stuck reading trembles
 LIVELY = 12  # distinct values; a channel with fewer is a switch, and may well stay put
 RECENT = 150  # rows between a channel's stopping and the errors' rising that make it suspect
 
@@ -26,7 +27,7 @@ def frozen_channels(
 ) -> Frozen | None:
     """`rows` end with those from row number `onset` on, where the outputs `drifted` went wrong."""
     values, inputs = rows[:, VALUES], len(layout.inputs)
-    changed = values != values[-1]
+    changed = np.abs(values - values[-1]) > _tremble(values)
     run = np.where(changed.any(0), changed[::-1].argmax(0), len(rows))
     stuck = [int(c) for c in np.flatnonzero(run >= STUCK) if len(np.unique(values[:, c])) > LIVELY]
     stopped = rows[len(rows) - run, NUMBER]
@@ -50,6 +51,15 @@ def frozen_channels(
     if not guilty:
         return None
     return Frozen(guilty, int(max(stopped[guilty].min(), onset - 2 * RECENT)))
+
+
+def _tremble(values: Array) -> Array:
+    """For each channel whose last readings only flicker, how far they may; otherwise 0."""
+    last = values[-STUCK:]
+    band, half = np.ptp(last, axis=0), max(1, len(last) // 2)
+    aimless = np.abs(last[:half].mean(0) - last[-half:].mean(0)) < 0.4 * band
+    restless = np.abs(np.diff(last, axis=0)).sum(0) > 3 * band
+    return np.where(aimless & restless & (band < FLICKER * np.ptp(values, axis=0)), 1.5 * band, 0)
 
 
 def _explained(

@@ -18,6 +18,7 @@ BLOCK = 20
 CLIP = 7.0  # standard deviations; one wild row cannot carry a block
 HALF_LIFE = 200  # rows
 TREND_ROWS = 1000
+STEP_ROWS, STEP_SHARE = 100, 0.5  # on each side of a step; of the errors' variance that it explains
 MEMORY = 150  # blocks that are kept to date a change
 _ALARMS = np.array([[5.0], [30.0], [30.0]])  # for the size, in logarithms; for the mean, in σ
 _MOST = np.array([[2.0], [CLIP], [CLIP]])  # so that no one or two blocks raise an alarm
@@ -73,19 +74,31 @@ class Habits:
         return np.asarray(np.minimum(steps, _MOST))
 
 
-def trend(errors: Array) -> Array:
-    """Which columns of a model's errors (n, f) on its own rows rise or fall steadily with time.
+def hidden_change(numbers: Array, errors: Array) -> Alarm | None:
+    """A change within a model's own rows, from their numbers (n,) and its errors on them (n, f).
 
-    A change that is slower than the searches is fitted away before it raises an alarm, and
-    leaves this mark.
+    One that is slower than the searches, or comes in new territory, is fitted away before it
+    raises an alarm. It leaves errors that follow the time: a trend, or a step.
     """
     if len(errors) < TREND_ROWS:
-        return np.empty(0, int)
+        return None
     z = np.clip(errors, -CLIP, CLIP)
-    means = np.array([part.mean(0) for part in np.array_split(z - z.mean(0), 12)])
-    time = np.linspace(-1, 1, 12)
-    explained = (time @ means) ** 2 / (time @ time) / 12
-    return np.flatnonzero((explained > 0.8 * means.var(0)) & (explained > 0.3 * z.var(0)))
+    z -= z.mean(0)
+    means, time = np.array([part.mean(0) for part in np.array_split(z, 12)]), np.linspace(-1, 1, 12)
+    by_trend = (time @ means) ** 2 / (time @ time) / 12
+    trending = (by_trend > 0.8 * means.var(0)) & (by_trend > 0.3 * z.var(0))
+    before = np.arange(1, len(z))[:, None]
+    by_step = (z.cumsum(0)[:-1] ** 2 / (before * (len(z) - before)))[STEP_ROWS:-STEP_ROWS]
+    shares = by_step.max(0) / (z.var(0) + 1e-12)
+    if trending.any():
+        kind, first, columns = "slow", len(z) * 3 // 4, trending
+    elif shares.max() > STEP_SHARE:
+        kind, columns = "sudden", shares > STEP_SHARE
+        first = STEP_ROWS + 1 + int(by_step[:, shares.argmax()].argmax())
+    else:
+        return None
+    shift = np.abs(z[first:].mean(0) - z[:first].mean(0)) / (z[first:].std(0) + 1e-12)
+    return Alarm(kind, int(numbers[first]), np.hypot(1, shift), np.flatnonzero(columns))
 
 
 class DriftDetector:

@@ -16,7 +16,9 @@ REACH = 5  # ranges beyond the known range at which a reading is held back
 BURST = 25  # rows held before asking whether the channel has really gone there
 ABSURD = 20  # ranges
 GIVE_UP = 2000  # rows after which a live reading is believed wherever it is
-SPIKE, SPIKE_ROWS, CALM = 15.0, 3, 3.0  # standard deviations, rows, standard deviations
+SPIKE, CALM = 15.0, 3.0  # standard deviations
+SPIKE_ROWS, GLITCH_ROWS, CALM_ROWS = 3, 40, 5
+LENIENCE = 4  # towards errors in new territory
 
 # The reason, the channels' indices, the rows dropped, and whether this begins a fault.
 Report = Callable[[str, list[int], int, bool], Any]
@@ -103,23 +105,46 @@ class RangeGuard:
 
 
 class SpikeGuard:
-    """Drops a row whose error is huge and alone. Errors that go on are for the drift detector."""
+    """Holds back rows whose errors are suddenly huge, and drops them if that ends as suddenly.
 
-    def __init__(self, inputs: int, report: Report) -> None:
-        self._inputs, self._report = inputs, report
-        self._level, self._run, self._worst = 1.0, 0, 0
+    Errors that go on or fade are for the drift detector, and their rows are released.
+    """
 
-    def sound(self, surprise: Array) -> Array:
-        """Which rows to learn, from each output's error in standard deviations (n, outputs)."""
-        worst, keep = surprise.max(1), np.ones(len(surprise), bool)
-        for index, size in enumerate(worst.tolist()):
-            if size > SPIKE and self._level < CALM and self._run < SPIKE_ROWS:
-                keep[index], self._run = False, self._run + 1
-                self._worst = self._inputs + int(surprise[index].argmax())
+    def __init__(self, layout: Layout, report: Report) -> None:
+        self._layout, self._report = layout, report
+        self._level, self._calm, self._worst = 1.0, 0, 0
+        self._held: list[Array] = []
+        self._released: list[Array] = []
+
+    def sound(self, rows: Array, surprise: Array, strange: Array) -> Array:
+        """Which rows to learn now, from each output's error in standard deviations (n, outputs)."""
+        keep, sizes = np.ones(len(rows), bool), surprise.max(1) / np.where(strange, LENIENCE, 1)
+        for index, size in enumerate(sizes.tolist()):
+            if size > SPIKE and self._level < CALM and len(self._held) < GLITCH_ROWS:
+                keep[index], self._calm = False, 0
+                self._held.append(rows[index])
+                self._worst = len(self._layout.inputs) + int(surprise[index].argmax())
                 continue
-            if self._run:
-                alone = size < 2 * CALM
-                self._report("spike" if alone else "jump", [self._worst], self._run, alone)
-                self._level, self._run = self._level if alone else SPIKE, 0
+            if self._held:
+                hidden = strange[index] and len(self._held) > SPIKE_ROWS  # by a wide `std`
+                self._follow(size < 2 * CALM and not hidden)
             self._level += 0.2 * (min(size, SPIKE) - self._level)
         return keep
+
+    def released(self, everything: bool) -> Array:
+        """The held rows that have turned out to be real."""
+        if everything and self._held:
+            self._follow(False)
+        rows, self._released = np.vstack([self._layout.empty(), *self._released]), []
+        return rows
+
+    def _follow(self, calm: bool) -> None:
+        """Judge the held rows by the one after them."""
+        brief, self._calm = len(self._held) <= SPIKE_ROWS, self._calm + 1
+        if calm and not brief and self._calm < CALM_ROWS:  # a real error may just be changing sign
+            return
+        if calm or brief:
+            self._report("spike" if calm else "jump", [self._worst], len(self._held), calm)
+        else:
+            self._released += self._held
+        self._level, self._held = self._level if calm else SPIKE, []

@@ -10,9 +10,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from evokm_node.arrays import Array
-from evokm_node.learning.drift import Habits, trend
+from evokm_node.learning.drift import Alarm, Habits, hidden_change
 from evokm_node.learning.rest import Rest
-from evokm_node.learning.rows import VALUES, Layout
+from evokm_node.learning.rows import NUMBER, VALUES, Layout
 from evokm_node.machines.coding import Coding, Label, difference
 from evokm_node.machines.lssvm import fit_reduced
 from evokm_node.machines.model import Head, Model
@@ -54,7 +54,7 @@ class Outcome:
     cv_error: float
     evaluations: int
     habits: Habits
-    trending: Array  # the columns whose errors show a slow change within the rows
+    change: Alarm | None  # within the rows
     # Mean squared errors on the held rows, over each output's variance. None if there is no rival.
     candidate_error: float | None = None
     serving_error: float | None = None
@@ -110,7 +110,8 @@ def _run(job: Job, progress: Progress | None) -> Outcome:
     residuals = outputs.encode(y[recent]) - scores
     z = residuals / np.sqrt(variance)
     optimism = 1.0 if outputs.is_class.any() else errors[-1] / (np.mean(residuals**2) + 1e-300)
-    outcome = Outcome(model, errors[-1], evaluations, Habits.of(z, optimism), trend(z))
+    change = hidden_change(rows[recent, NUMBER], z)
+    outcome = Outcome(model, errors[-1], evaluations, Habits.of(z, optimism), change)
     if job.serving is None:
         return outcome
     rival = job.serving if job.witnessed else refit(job.serving, older)

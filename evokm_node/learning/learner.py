@@ -25,7 +25,7 @@ from evokm_node.learning.scorecard import Scorecard
 from evokm_node.learning.screen import Screen
 from evokm_node.learning.settings import Learning
 from evokm_node.learning.state import Snapshot, State
-from evokm_node.learning.tracker import Tracker
+from evokm_node.learning.tracker import Scored, Tracker
 from evokm_node.learning.window import Window
 from evokm_node.machines.model import Model
 from evokm_node.tuning.settings import Tuning
@@ -105,13 +105,20 @@ class Learner:
             self.scorecard.add(outputs, rows[new], scored.scores[new])
         self._keep(rows[keep])
         state.schedule.novel += int(scored.novel[keep].sum())
-        if keep.any() and self.learning.online and not self.pinned:
-            try:
-                tracker.learn(scored, keep)
-            except (NumericalError, np.linalg.LinAlgError):  # the rows wait for the next fit
-                state.schedule.owed = "numerical trouble"
+        if len(released := self.screen.spikes.released(everything=alarm is not None)):
+            self.window.insert(released)
+            state.schedule.rows += len(released)
+            self._update(tracker, tracker.score(released), np.ones(len(released), bool))
+        self._update(tracker, scored, keep)
         if alarm:
             self._investigate(tracker, alarm)
+
+    def _update(self, tracker: Tracker, scored: Scored, among: Array) -> None:
+        if among.any() and self.learning.online and not self.pinned:
+            try:
+                tracker.learn(scored, among)
+            except (NumericalError, np.linalg.LinAlgError):  # the rows wait for the next fit
+                self.state.schedule.owed = "numerical trouble"
 
     def _keep(self, rows: Array) -> None:
         self.window.add(rows)
@@ -194,9 +201,10 @@ class Learner:
 
     @property
     def busy(self) -> bool:
-        return bool(self.pending or self._running or self._due())
+        return bool(self.pending or self._running or self.due())
 
-    def _due(self) -> tuple[Kind, str] | None:
+    def due(self) -> tuple[Kind, str] | None:
+        """The job that `next_job` would start, and why."""
         schedule = self.state.schedule
         due = schedule.due(len(self.window))
         if due is None or self._running or self.pinned or len(self.window) < MIN_ROWS:
@@ -212,7 +220,7 @@ class Learner:
 
     def next_job(self) -> Job | None:
         """The job that is due, if any. Its `Outcome` is owed to `finish`, unless it is dropped."""
-        due = self._due()
+        due = self.due()
         if due is None:
             return None
         (kind, reason), state, rows = due, self.state, self.window.rows
@@ -234,12 +242,9 @@ class Learner:
         state.retunes += job.kind == "search"
         state.schedule.finished(running.reason, gained, self.window.capacity)
         figures = running.figures(outcome)
-        if len(outcome.trending) and state.mature:
-            self._announce("refused", **figures | {"reason": "its rows span a slow change"})
-            onset, recent = int(job.rows[-len(job.rows) // 4, NUMBER]), job.rows[-200:]
-            assert self._tracker is not None
-            ratios = np.sqrt((self._tracker.score(recent).drift ** 2).mean(0))
-            self._retire(outcome.model, Alarm("slow", onset, ratios, outcome.trending))
+        if outcome.change and state.mature:
+            self._announce("refused", **figures | {"reason": "its rows span a change"})
+            self._retire(outcome.model, outcome.change)
         elif better:
             state.fitted_rows, state.habits = len(job.rows), outcome.habits
             state.mature = len(job.rows) >= MATURE or job.prior is not None

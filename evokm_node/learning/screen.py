@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.learning.diagnosis import Frozen
+from evokm_node.learning.diagnosis import FLICKER, Frozen
 from evokm_node.learning.guards import RangeGuard, SpikeGuard
 from evokm_node.learning.rest import Rest
 from evokm_node.learning.rows import NUMBER, VALUES, Layout
@@ -23,7 +23,7 @@ class Screen:
     def __init__(self, layout: Layout, state: State, announce: Callable[..., None]) -> None:
         self._layout, self._state, self._announce = layout, state, announce
         self.range = RangeGuard(layout, self._drop)
-        self._spikes = SpikeGuard(len(layout.inputs), self._drop)
+        self.spikes = SpikeGuard(layout, self._drop)
         self._rest = Rest()
 
     def active(self, rows: Array, new: Array, scored: Scored | None = None) -> Array:
@@ -38,8 +38,8 @@ class Screen:
 
     def sound(self, outputs: Coding, scored: Scored, new: Array) -> Array:
         """Which of the `new` rows are no spikes."""
-        surprise = np.where(outputs.is_class | scored.strange[:, None], 0, np.abs(scored.errors))
-        return self._spikes.sound(outputs.by_channel(surprise[new]))
+        surprise = outputs.by_channel(np.where(outputs.is_class, 0, np.abs(scored.errors[new])))
+        return self.spikes.sound(scored.rows[new], surprise, scored.strange[new])
 
     def freeze(self, frozen: Frozen, spoilt: int, row: Array) -> None:
         """Drop rows for as long as the channels read as they do in `row`."""
@@ -55,7 +55,8 @@ class Screen:
             return rows
         later = rows[:, NUMBER] >= self._state.frozen_since
         # If only some channels thaw, the others are found out again.
-        moved = (rows[:, VALUES][:, list(frozen)] != list(frozen.values())).any(1)
+        distance = np.abs(rows[:, VALUES][:, list(frozen)] - list(frozen.values()))
+        moved = (distance > FLICKER * self.range.span[list(frozen)]).any(1)
         thawed = np.logical_or.accumulate(moved & later)
         sound = thawed | ~later
         self._state.dropped["frozen"] += int((~sound).sum())

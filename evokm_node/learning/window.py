@@ -31,6 +31,11 @@ class Window:
         self._parts.append(rows)
         self._length += len(rows)
 
+    def insert(self, rows: Array) -> None:
+        """Add rows that may be older than the newest."""
+        merged = np.concatenate([self.rows, rows])
+        self.replace(merged[np.argsort(merged[:, NUMBER])])
+
     def split(self, number: float) -> tuple[Array, Array]:
         """The rows before this row number, and those from it on."""
         at = np.searchsorted(self.rows[:, NUMBER], number)

@@ -41,7 +41,7 @@ class Ledger:
         damaged = dict(found.damaged)
         if found.checkpoint is None and found.damaged:
             self._adopt_newest(damaged)
-        while learner.pending:
+        while learner.pending and not learner.due():  # a job must see the rows as it did before
             learner.step()
         self.store.remove_drafts()
         self.saved_version = learner.serving.version if learner.serving else 0

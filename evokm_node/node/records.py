@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from evokm_node.archive import Record
-from evokm_node.learning.drift import Habits
+from evokm_node.learning.drift import Alarm, Habits
 from evokm_node.learning.jobs import Job, Outcome, Prior
 from evokm_node.learning.rows import Layout
 from evokm_node.learning.schedule import Schedule
@@ -91,9 +91,17 @@ def to_job(record: Record) -> Job:
 
 
 def from_outcome(outcome: Outcome) -> Record:
-    return vars(outcome) | {"model": _model(outcome.model), "habits": vars(outcome.habits)}
+    return vars(outcome) | {
+        "model": _model(outcome.model),
+        "habits": vars(outcome.habits),
+        "change": outcome.change and vars(outcome.change),
+    }
 
 
 def to_outcome(record: Record) -> Outcome:
-    fields: Record = {"model": _to_model(record["model"]), "habits": Habits(**record["habits"])}
+    fields: Record = {
+        "model": _to_model(record["model"]),
+        "habits": Habits(**record["habits"]),
+        "change": record["change"] and Alarm(**record["change"]),
+    }
     return Outcome(**(record | fields))
