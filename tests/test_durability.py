@@ -59,7 +59,7 @@ def test_a_restart_carries_on_and_a_retry_counts_once(trained, robot):
 def test_damage_in_rows_that_no_job_has_seen_is_found_after_a_restart(tmp_path, robot):
     ledger = Ledger(Store(tmp_path), Stream().learner)
     ledger.restore()
-    for robot.damage in (HEALTHY, DAMAGES["tool"]):
+    for robot.damage in (HEALTHY, DAMAGES["tool"], DAMAGES["tool"]):
         ledger.accept(np.column_stack([np.zeros(1500), *robot.move(1500)]))
     ledger.store.close()
     ledger = Ledger(Store(tmp_path), (stream := Stream()).learner)
@@ -67,7 +67,7 @@ def test_damage_in_rows_that_no_job_has_seen_is_found_after_a_restart(tmp_path, 
     ledger.store.close()
     stream.settle()
     [drift] = stream.events("drift")
-    assert abs(drift["onset"] - 1500) < 100
+    assert drift["onset"] >= 1500 and stream.error(robot) < 0.002
 
 
 @pytest.mark.parametrize("fatal", [False, True], ids=["error", "crash"])

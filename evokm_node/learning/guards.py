@@ -112,22 +112,24 @@ class SpikeGuard:
 
     def __init__(self, layout: Layout, report: Report) -> None:
         self._layout, self._report = layout, report
-        self._level, self._calm, self._worst = 1.0, 0, 0
+        self._level, self._last, self._calm, self._worst = 1.0, 0.0, 0, 0
         self._held: list[Array] = []
         self._released: list[Array] = []
 
     def sound(self, rows: Array, surprise: Array, strange: Array) -> Array:
         """Which rows to learn now, from each output's error in standard deviations (n, outputs)."""
-        keep, sizes = np.ones(len(rows), bool), surprise.max(1) / np.where(strange, LENIENCE, 1)
-        for index, size in enumerate(sizes.tolist()):
+        keep = np.ones(len(rows), bool)
+        for index, full in enumerate(surprise.max(1).tolist()):
+            size = full / LENIENCE if strange[index] else full
             if size > SPIKE and self._level < CALM and len(self._held) < GLITCH_ROWS:
-                keep[index], self._calm = False, 0
+                keep[index], self._last, self._calm = False, full, 0
                 self._held.append(rows[index])
                 self._worst = len(self._layout.inputs) + int(surprise[index].argmax())
                 continue
             if self._held:
-                hidden = strange[index] and len(self._held) > SPIKE_ROWS  # by a wide `std`
-                self._follow(size < 2 * CALM and not hidden)
+                # In new territory a wide `std` may hide a real error, but not an enormous one.
+                hidden = strange[index] and len(self._held) > SPIKE_ROWS
+                self._follow(full < self._last / 20 or (size < 2 * CALM and not hidden))
             self._level += 0.2 * (min(size, SPIKE) - self._level)
         return keep
 

@@ -25,6 +25,7 @@ from evokm_node.tuning.tuner import assemble, find, fit_finding, problems, with_
 
 # A search evolves the hyperparameters. A correction, straight after a drift, keeps them.
 Kind = Literal["search", "correction"]
+UNCOVERED = 0.5  # of the old workspace; with less of it novel, a model can do without a prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +102,15 @@ def _run(job: Job, progress: Progress | None) -> Outcome:
         outputs = with_thresholds(outputs, parts, [finding.best for finding in findings])
         candidate = assemble(inputs, outputs, parts[0].x, fits)
         if prior:
-            candidate = refit(candidate, older)
+            corrected = refit(candidate, older)
+            # A prior that had learned part of the change does harm. It can go once the new rows
+            # reach wherever it did.
+            unknown = candidate.assess(inputs.encode(prior.anchors))[2].mean()
+            if errors[0] < errors[1] / 2 and unknown < UNCOVERED:
+                prior = None
+                errors.pop()
+            else:
+                candidate = corrected
     else:
         candidate = refit(prior.model, older)
     model = refit(candidate, len(rows)) if older < len(rows) else candidate
