@@ -90,11 +90,12 @@ def hidden_change(numbers: Array, errors: Array) -> Alarm | None:
     before = np.arange(1, len(z))[:, None]
     by_step = (z.cumsum(0)[:-1] ** 2 / (before * (len(z) - before)))[STEP_ROWS:-STEP_ROWS]
     shares = by_step.max(0) / (z.var(0) + 1e-12)
-    if trending.any():
-        kind, first, columns = "slow", len(z) * 3 // 4, trending
-    elif shares.max() > STEP_SHARE:
+    best = shares.argmax()
+    if shares[best] > STEP_SHARE and by_step[:, best].max() > by_trend[best]:
         kind, columns = "sudden", shares > STEP_SHARE
-        first = STEP_ROWS + 1 + int(by_step[:, shares.argmax()].argmax())
+        first = STEP_ROWS + 1 + int(by_step[:, best].argmax())
+    elif trending.any():
+        kind, first, columns = "slow", len(z) * 3 // 4, trending
     else:
         return None
     shift = np.abs(z[first:].mean(0) - z[:first].mean(0)) / (z[first:].std(0) + 1e-12)

@@ -242,7 +242,7 @@ class Learner:
         state.retunes += job.kind == "search"
         state.schedule.finished(running.reason, gained, self.window.capacity)
         figures = running.figures(outcome)
-        if outcome.change and state.mature:
+        if outcome.change and self._tracker:
             self._announce("refused", **figures | {"reason": "its rows span a change"})
             self._retire(outcome.model, outcome.change)
         elif better:
