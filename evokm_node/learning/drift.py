@@ -18,7 +18,8 @@ BLOCK = 20
 CLIP = 7.0  # standard deviations; one wild row cannot carry a block
 HALF_LIFE = 200  # rows
 TREND_ROWS = 1000
-STEP_ROWS, STEP_SHARE = 100, 0.5  # on each side of a step; of the errors' variance that it explains
+BEFORE, AFTER = 100, 500  # rows around a step; the newest may simply be hard to fit
+STEP_SHARE = 0.5  # of the errors' variance, which a step must explain
 MEMORY = 150  # blocks that are kept to date a change
 _ALARMS = np.array([[5.0], [30.0], [30.0]])  # for the size, in logarithms; for the mean, in σ
 _MOST = np.array([[2.0], [CLIP], [CLIP]])  # so that no one or two blocks raise an alarm
@@ -88,12 +89,12 @@ def hidden_change(numbers: Array, errors: Array) -> Alarm | None:
     by_trend = (time @ means) ** 2 / (time @ time) / 12
     trending = (by_trend > 0.8 * means.var(0)) & (by_trend > 0.3 * z.var(0))
     before = np.arange(1, len(z))[:, None]
-    by_step = (z.cumsum(0)[:-1] ** 2 / (before * (len(z) - before)))[STEP_ROWS:-STEP_ROWS]
-    shares = by_step.max(0) / (z.var(0) + 1e-12)
-    best = shares.argmax()
-    if shares[best] > STEP_SHARE and by_step[:, best].max() > by_trend[best]:
-        kind, columns = "sudden", shares > STEP_SHARE
-        first = STEP_ROWS + 1 + int(by_step[:, best].argmax())
+    by_split = z.cumsum(0)[:-1] ** 2 / (before * (len(z) - before))
+    splits = by_split.argmax(0) + 1
+    by_step = np.where((splits >= BEFORE) & (splits <= len(z) - AFTER), by_split.max(0), 0)
+    shares = np.where(by_step > by_trend, by_step / (z.var(0) + 1e-12), 0)
+    if shares.max() > STEP_SHARE:
+        kind, first, columns = "sudden", splits[shares.argmax()], shares > STEP_SHARE
     elif trending.any():
         kind, first, columns = "slow", len(z) * 3 // 4, trending
     else:
