@@ -12,13 +12,13 @@ from evokm_node.machines.model import Model
 from evokm_node.tuning.preparation import index_labels
 
 
-def conformed(model: Model, layout: Layout, words: list[list[Label]]) -> Model:
+def conformed(model: Model, layout: Layout, words: list[list[Label]] | None = None) -> Model:
     """The model under the mapping's channel names and table of labels, or an error."""
     inputs = _named(model.inputs, layout.inputs, "x", "inputs")
     outputs = _named(model.outputs, layout.outputs, "y", "outputs")
     for index, channel in enumerate(outputs):
         if channel.worded:
-            classes = tuple(map(float, index_labels(channel.labels, words[index])))
+            classes = tuple(map(float, index_labels(channel.labels, words[index] if words else [])))
             outputs[index] = dataclasses.replace(channel, classes=classes)
     return dataclasses.replace(
         model,

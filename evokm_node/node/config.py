@@ -216,7 +216,7 @@ def check_files(config: Config) -> None:
         Keys.load(config.keys)
     for mapping in config.mappings.values():
         if mapping.model:
-            conformed(Model.load(mapping.model), mapping.layout, [[] for _ in mapping.outputs])
+            conformed(Model.load(mapping.model), mapping.layout)
 
 
 def parse(text: str, path: Path = Path("config.yaml")) -> Config:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import deque
+from pathlib import Path
 
 from evokm_node import archive
 from evokm_node.errors import EvokmError
@@ -49,27 +50,27 @@ class Replica(Mapping):
     def close(self) -> None:
         self._save()
 
-    def _conformed(self, model: Model) -> Model:
-        return conformed(model, self.config.layout, [[] for _ in self.config.outputs])
+    def _load(self, path: Path) -> Model:
+        return conformed(model_file.load(path), self.config.layout)
 
     def _restore(self) -> Model | None:
         for path in (self._store.path / name for name in _FILES):
             if path.exists():
                 try:
-                    return self._conformed(model_file.load(path))
+                    return self._load(path)
                 except archive.DamagedError as error:
                     self.announce("damaged", file=path.name, reason=str(error))
                     self._store.set_aside(path)
                 except EvokmError as error:
                     raise EvokmError(f"{error}. To start afresh, move {path.parent} away") from None
-        return self._conformed(model_file.load(self.config.model)) if self.config.model else None
+        return self._load(self.config.model) if self.config.model else None
 
     def _receive(self, request: Request) -> Message:
         data, old = request.body.get("model"), self.model
         if not isinstance(data, bytes):
             raise PortError("bad_request", "'model' must hold the bytes of a model file")
         with refusing("bad_request"):
-            model = self._conformed(model_file.decode(data, old))
+            model = conformed(model_file.decode(data, old), self.config.layout)
         self.serve(model)
         if old is None or old.version != model.version:
             self._save()
