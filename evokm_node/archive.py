@@ -13,7 +13,7 @@ import numpy as np
 
 from evokm_node.errors import EvokmError
 
-FORMAT = 1
+FORMAT = 2
 MAGIC = b"EVKM"
 MAX_BYTES = 1 << 30
 _HEADER = struct.Struct("<4sIII")  # magic, format, length, CRC-32 of the body and the format
@@ -31,9 +31,9 @@ class CutShortError(DamagedError):
     """The bytes end before the record does."""
 
 
-def encode(record: Record) -> bytes:
+def encode(record: Record, format: int = FORMAT) -> bytes:
     body: bytes = msgpack.packb(record, default=_pack_array)
-    return _HEADER.pack(MAGIC, FORMAT, len(body), zlib.crc32(body, FORMAT)) + body
+    return _HEADER.pack(MAGIC, format, len(body), zlib.crc32(body, format)) + body
 
 
 def decode(data: bytes, offset: int = 0) -> tuple[Record, int]:
@@ -49,8 +49,10 @@ def decode(data: bytes, offset: int = 0) -> tuple[Record, int]:
         raise CutShortError("it is cut short")
     if zlib.crc32(body, version) != checksum:
         raise DamagedError("its checksum is wrong")
-    if version != FORMAT:
-        raise EvokmError(f"it has format {version} and this release reads {FORMAT}: upgrade evokm")
+    if not 1 <= version <= FORMAT:
+        raise EvokmError(
+            f"it has format {version} and this release reads up to {FORMAT}: upgrade evokm"
+        )
     budget = _MAX_ITEMS
 
     def count(container: Any) -> Any:

@@ -9,12 +9,25 @@ class EvokmError(ValueError):
     """Bad input: a file, a setting or data. The message names the cause."""
 
 
+class SettingError(EvokmError):
+    """A bad value for the setting `key`."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key} {problem}")
+        self.key, self.problem = key, problem
+
+
 class NumericalError(EvokmError):
     """A kernel and C that cannot be solved. Routine during a search."""
 
 
 class MissingExtraError(ImportError):
     """An optional dependency is not installed."""
+
+
+def check(holds: object, message: str) -> None:
+    if not holds:
+        raise EvokmError(message)
 
 
 def require(module: str, extra: str) -> None:

@@ -37,13 +37,14 @@ class _LSSVM(BaseEstimator):  # type: ignore[misc]
         if not self.C > 0 or (self.centres is not None and self.centres < 1):
             raise EvokmError(f"C and centres must be positive, not {self.C} and {self.centres}")
         self.coding_ = Coding.fit(numbered("x", x.shape[1]), x, self.standardize)
-        self.kernel_ = parse_kernel(str(self.kernel)).sized(x.shape[1])
+        self.kernel_ = parse_kernel(str(self.kernel)).over(self.coding_.columns)
         z = self.coding_.encode(x)
         if self.centres is None:
             self.centres_, weights = z, solve_full(self.kernel_, self.C, z, targets)
         else:
             self.centres_ = z[choose_centres(self.kernel_, z, self.centres, 0.0)]
-            weights = fit_reduced(Basis(self.kernel_, self.centres_), self.C, z, targets).weights
+            basis = Basis(self.kernel_, self.centres_, features=False)
+            weights = fit_reduced(basis, self.C, z, targets).weights
         self.dual_coef_, self.intercept_ = weights[:-1].copy(), weights[-1].copy()
 
     def _scores(self, X: ArrayLike) -> Array:

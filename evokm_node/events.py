@@ -30,6 +30,9 @@ def describe(event: dict[str, Any]) -> str:
     if kind == "fault":
         channels = ", ".join(event["channels"]) or "the first rows"
         return f"sensor fault: {reason} in {channels}; not learning from it"
+    if kind in ("clock_skew", "input_stale"):
+        subject = event.get("source") or ", ".join(event["channels"])
+        return f"{kind.replace('_', ' ')} in {subject}: {reason}"
     if kind == "job_started":
         return f"{event['job']} started on {event['rows']} rows ({reason})"
     if kind in ("promoted", "refused"):

@@ -11,10 +11,12 @@ from matplotlib.figure import Figure
 
 from evokm_node.arrays import Array
 from evokm_node.machines.model import Model
+from evokm_node.tuning.driver import Trial
+from evokm_node.tuning.finding import Finding
 from evokm_node.tuning.objective import Candidate
 from evokm_node.tuning.pools import evaluator
 from evokm_node.tuning.settings import Tuning
-from evokm_node.tuning.tuner import Finding, Result
+from evokm_node.tuning.tuner import Result
 
 INK, ACCENT = "#33658a", "#d1495b"
 MAX_PANELS = 12
@@ -24,9 +26,13 @@ def draw(
     folder: Path, result: Result, tuning: Tuning, x: Array, y: Array, unseen: bool
 ) -> list[Path]:
     figures = {"predicted": _predicted(result.model, x, y, unseen)}
+    if result.geometry:
+        figures["convergence"] = _convergence([*result.geometry])
     for number, finding in enumerate(result.findings, 1):
         suffix = f"-{number}" if len(result.findings) > 1 else ""
-        figures[f"convergence{suffix}"] = _convergence(finding)
+        if not finding.search.trials:  # the likelihood has set it
+            continue
+        figures[f"convergence{suffix}"] = _convergence(finding.search.trials)
         if finding.best.candidate.kernel.parameters():
             figures[f"surface{suffix}"] = _surface(finding, tuning)
         if finding.front:
@@ -42,9 +48,9 @@ def _axes(title: str, x: str, y: str) -> tuple[Figure, Axes]:
     return figure, figure.add_subplot(title=title, xlabel=x, ylabel=y)
 
 
-def _convergence(finding: Finding) -> Figure:
+def _convergence(trials: list[Trial]) -> Figure:
     figure, axes = _axes("Convergence", "evaluation", "fitness (lower is better)")
-    fitness = np.array([trial.score.fitness for trial in finding.search.trials])
+    fitness = np.array([trial.score.fitness for trial in trials])
     steps = np.arange(1, len(fitness) + 1)
     axes.plot(steps, fitness, ".", color=INK, alpha=0.5, label="individual")
     axes.step(

@@ -23,6 +23,16 @@ for variable in ("EVOKM_KEYS", "EVOKM_NAME_SERVER"):
     os.environ.pop(variable, None)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="run the slow tests too")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 @pytest.fixture(scope="session")
 def need():
     """Skips a test that lacks something, unless CI has said that nothing may be lacking."""

@@ -218,12 +218,10 @@ def test_format_1_opens(nodes):
     np.testing.assert_allclose(model.predict(expected[:, :2]), expected[:, 2:3], atol=1e-6)
 
 
-def test_a_later_format_is_refused_and_left_alone(trained, monkeypatch):
+def test_a_later_format_is_refused_and_left_alone(trained):
     trained.kill()
-    monkeypatch.setattr(archive, "FORMAT", 2)
-    (later := trained.state / "reaching" / "99999999-v9.log").write_bytes(archive.encode({}))
-    monkeypatch.undo()
-    assert "format 2" in evokm("serve", trained.write_config(), check=False).stderr
+    (later := trained.state / "reaching" / "99999999-v9.log").write_bytes(archive.encode({}, 3))
+    assert "format 3" in evokm("serve", trained.write_config(), check=False).stderr
     with pytest.raises(EvokmError, match="upgrade"):
         Model.load(later)
 

@@ -265,7 +265,7 @@ def test_searches_back_off(healthy):
 
 
 def test_online_learning_can_be_switched_off_and_a_model_pinned(healthy, robot):
-    offline = Stream(online=False)
+    offline = Stream(learning={"online": False})
     offline.feed(*robot.move(600), batch=500)
     assert offline.learner.serving.revision == 0
 

@@ -5,26 +5,75 @@ import json
 import numpy as np
 import pytest
 
-import streams
-from evokm_node import tune
+import recordings
+from evokm_node import Model, tune
 from evokm_node.recordings.reader import read
 from live import evokm, feed
-from streams import Stream, nmse, ur10e_cycles
+from recordings import nmse, ur10e, ur10e_path
 
 ICUB = ["--inputs", "1-12", "--outputs", "13-18", "--json"]
+UR10E = ["--time", 1, "--inputs", "2-13"]
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))]
 
 
-@pytest.fixture(scope="module")
-def icub(data):
-    return streams.icub("train"), streams.icub("test")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_ur10e_beats_its_factory_model_on_another_motion(data, tmp_path, seed):
+    flags = [*UR10E, "--derive", "8-13", "--outputs", "14-19", "--seed", seed]
+    evokm("tune", ur10e_path("14"), *flags, "--save", tmp_path / "m")
+    lines = evokm("predict", tmp_path / "m", ur10e_path("15"), *UR10E).stdout.splitlines()
+    other, factory = ur10e("15"), recordings.ur10e_table("15")[:, 19:25]
+    predicted = np.loadtxt(lines[1 : 1 + len(factory)], delimiter=",", usecols=range(6))
+    ours, theirs = (nmse(y[other.judged], other.y[other.judged]) for y in (predicted, factory))
+    assert ours <= 0.022 < theirs
+    assert ur10e("ptp").error(Model.load(tmp_path / "m")) <= 0.07
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_icub_tuned(icub, seed):
-    train, (x, y) = icub
-    assert nmse(tune(*train, seed=seed).model.predict(x), y) <= 0.022
+@pytest.mark.slow
+def test_ur10e_with_its_urdf(data):
+    result = ur10e("14").tune(urdf=str(data / "ur10e/ur10e.urdf"))
+    assert result.structure == "chain" and ur10e("15").error(result.model) <= 0.018
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_icub_tuned(data, seed):
+    first, other = recordings.icub()
+    assert other.error(first.tune(seed=seed).model) <= 0.013
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("robot", "most"), [("Panda", 0.02), ("Baxter", 0.28), ("dVRK PSM", 0.35), ("Babybot", 0.018)]
+)
+def test_other_arms_on_another_motion(data, robot, most):
+    first, other = recordings.PAIRS[robot]()
+    assert other.error(first.tune().model) <= most
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [500, 1000, 2000])
+def test_few_rows_are_no_worse_than_their_mean_and_know_it(data, rows):
+    first, other = ur10e("14")[:rows], ur10e("15")
+    model = first.tune().model
+    assert other.error(model) <= nmse(first.y.mean(0), other.y[other.judged])
+    assert other.coverage(model) >= 0.9
+
+
+@pytest.mark.slow
+def test_past_inputs_explain_the_play_in_cables(data):
+    first, other = recordings.cables()
+    plain, past = (other.error(first.tune(past=past).model) for past in ([], range(1, 7)))
+    assert past < 2 / 3 * plain
+
+
+@pytest.mark.slow
+def test_a_live_node_learns_one_ur10e_motion_and_follows_another(data, nodes, tmp_path):
+    node = nodes({"inputs": 12, "outputs": 6, "derive": [*range(7, 13)]}).start()
+    flags = [*UR10E, "--outputs", "14-19", "--json"]
+    report = json.loads(node.cli("replay", ur10e_path("14"), ur10e_path("15"), *flags).stdout)
+    assert report["nmse"] <= 0.03 and report["drifts"] == 0
+
+
+@pytest.mark.slow
 def test_icub_replayed(data, nodes):
     node = nodes({"inputs": 12, "outputs": 6}).start()
     files = [data / f"icub/icubdyn_{part}.dat" for part in ("train", "test")]
@@ -33,9 +82,10 @@ def test_icub_replayed(data, nodes):
     assert report["drifts"] <= 1 and report["faults"] == 0
 
 
-def test_icub_std_covers_the_stream(icub, nodes):
-    client, (x, y), inside = nodes({"inputs": 12, "outputs": 6}).start().client(), icub[1], []
-    feed(client, *icub[0], batch=2000)
+def test_icub_std_covers_the_stream(data, nodes):
+    (first, other), inside = recordings.icub(), []
+    client, x, y = nodes({"inputs": 12, "outputs": 6}).start().client(), other.x, other.y
+    feed(client, first.x, first.y, batch=2000)
     for at in range(0, 5000, 50):
         answer = client.predict(x[at : at + 50])
         inside.append(np.abs(answer.y - y[at : at + 50]) < 1.96 * np.array(answer.std))
@@ -43,28 +93,11 @@ def test_icub_std_covers_the_stream(icub, nodes):
     assert 0.9 <= np.mean(inside) <= 0.99
 
 
-def test_ur10e_picks_up_its_payload(data):
-    stream, unloaded, loaded = Stream(12, 6), ur10e_cycles(False), ur10e_cycles(True)
-    for cycle in unloaded[:3]:
-        stream.feed(*cycle, batch=100)
-    assert not stream.events("drift")
-    x, y = (np.vstack(part) for part in zip(*loaded[:3], strict=True))
-    stream.feed(x[:200], y[:200])
-    assert len(stream.events("drift")) == 1
-    stream.feed(x[200:], y[200:], batch=500)
-    assert nmse(stream.learner.serving.predict(loaded[3][0]), loaded[3][1]) <= 0.02
-    assert not stream.events("fault")
-
-
-def test_babybot_and_its_noise_columns(data):
+def test_babybot_s_noise_columns_are_dropped(data):
     x, y = np.hsplit(np.loadtxt(data / "babybot/HFKNEW"), [3])
-    assert nmse(tune(x[:400], y[:400]).model.predict(x[400:]), y[400:]) <= 0.02
     noisy = np.hstack([x, np.random.default_rng(0).normal(size=(len(x), 6))])
-    assert tune(noisy, y, select_inputs=True).model.heads[0].machine.basis.kernel.inputs == (
-        0,
-        1,
-        2,
-    )
+    kernel = tune(noisy, y, select_inputs=True).model.heads[0].machine.basis.kernel
+    assert kernel.inputs == (0, 1, 2)
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,21 @@
-"""The errors that docs/results.md reports, on default settings: python tools/accuracy.py"""
+"""The errors that docs/results.md reports, on default settings: python tools/accuracy.py [PART…]"""
 
 from __future__ import annotations
 
 import copy
+import sys
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+import peers
+import recordings
 from evokm_node import tune
 from evokm_node.simulation.robot import DAMAGES, Robot
-from streams import Stream, data, icub, nmse, ur10e_cycles
+from recordings import PAIRS, data, nmse, ur10e, ur10e_table
+from streams import Stream
+
+SEEDS = range(5)
 
 
 def span(values: list[float], form: str = ".2g") -> str:
@@ -23,34 +29,80 @@ def until_drift(stream: Stream, x: np.ndarray, y: np.ndarray) -> float:
     return min((event["row"] - first for event in stream.events("drift")[before:]), default=np.inf)
 
 
-def tuned() -> None:
-    x, y = icub("test")
-    for optimizer in ("cma", "es"):
-        models = (tune(*icub("train"), optimizer=optimizer, seed=seed).model for seed in range(5))
-        print(f"iCub, {optimizer}: nMSE {span([nmse(m.predict(x), y) for m in models], '.4f')}")
-    x, y = np.hsplit(np.loadtxt(data("babybot/HFKNEW")), [3])
-    print(f"Babybot: nMSE {nmse(tune(x[:400], y[:400]).model.predict(x[400:]), y[400:]):.4f}")
+def factory() -> None:
+    first, urdf = ur10e("14"), str(data("ur10e/ur10e.urdf"))
+    ours = {
+        "evokm": [first.tune(seed=seed).model for seed in SEEDS],
+        "evokm with the URDF": [first.tune(seed=seed, urdf=urdf).model for seed in SEEDS],
+        "evokm with one Gaussian": [first.tune(kernel="ard").model],
+    }
+    features = ours["evokm"][0].features
+    pinocchio = peers.least_squares(urdf, features(first.x, first.t), first.y)
+    for name in ("15", "ptp"):
+        other = ur10e(name)
+        theirs = {
+            "the factory model": ur10e_table(name)[:, 19:25],
+            "Pinocchio": pinocchio(features(other.x, other.t)),
+        }
+        for who, models in ours.items():
+            print(f"UR10e {name}, {who}: {span([*map(other.error, models)], '.4f')}")
+        for who, y in theirs.items():
+            print(f"UR10e {name}, {who}: {nmse(y[other.judged], other.y[other.judged]):.4f}")
 
 
-def icub_stream() -> None:
-    stream, (x, y), answers = Stream(12, 6), icub("test"), []
-    stream.feed(*icub("train"))
-    for at in range(0, len(x), 50):
-        answers.append(stream.learner.serving.answer(x[at : at + 50]))
-        stream.feed(x[at : at + 50], y[at : at + 50])
-    predicted, std, _ = map(np.concatenate, zip(*answers, strict=True))
-    drifts, inside = stream.learner.state.drifts, (np.abs(predicted - y) < 1.96 * std).mean()
-    print(f"iCub stream: nMSE {nmse(predicted, y):.4f}, {drifts} drifts, {inside:.1%} in 1.96 std")
+def others() -> None:
+    for robot in ("Panda", "iCub", "Baxter", "dVRK PSM", "Babybot"):
+        first, other = PAIRS[robot]()
+        results = [first.tune(seed=seed) for seed in SEEDS]
+        errors, plain = [other.error(r.model) for r in results], first.tune(kernel="ard").model
+        print(f"{robot}: {span(errors, '.4f')} by {sorted({r.structure for r in results})}", end="")
+        print(f"; one Gaussian {other.error(plain):.4f}", flush=True)
+    first, other = recordings.cables()
+    for past in ([], range(1, 7)):
+        errors = [other.error(first.tune(past=past, seed=seed).model) for seed in SEEDS]
+        print(f"cables, {len(past)} past inputs: {span(errors, '.3f')}")
 
 
-def ur10e() -> None:
-    stream, (*loaded, (x, y)) = Stream(12, 6), ur10e_cycles(True)
-    for cycle in ur10e_cycles(False)[:3]:
-        stream.feed(*cycle)
-    false, old = stream.learner.state.drifts, nmse(stream.learner.serving.predict(x), y)
-    delay = until_drift(stream, *(np.vstack(part) for part in zip(*loaded, strict=True)))
-    new = nmse(stream.learner.serving.predict(x), y)
-    print(f"UR10e: {false} false drifts; found in {delay} rows; nMSE {old:.3f} to {new:.4f}")
+def few_rows() -> None:
+    whole, other = ur10e("14"), ur10e("15")
+    for first in (whole[:500], whole[:1000], whole[:2000]):
+        models = [first.tune(seed=seed).model for seed in SEEDS]
+        errors, inside = ([*map(measure, models)] for measure in (other.error, other.coverage))
+        mean = nmse(first.y.mean(0), other.y[other.judged])
+        print(f"{len(first.x)} rows: {span(errors, '.3f')}, their mean {mean:.3f}; ", end="")
+        print(f"{span(inside, '.1%')} within 1.96 std", flush=True)
+
+
+def live() -> None:
+    for robot in ("UR10e", "iCub"):
+        first, other = PAIRS[robot]()
+        stream = Stream.of(first)
+        stream.feed(first.x, first.y, first.t)
+        y, std, measured = (rows[other.judged] for rows in (*stream.follow(other), other.y))
+        inside, drifts = (np.abs(y - measured) < 1.96 * std).mean(), len(stream.events("drift"))
+        print(f"{robot} live: {nmse(y, measured):.4f}, {drifts} drifts, {inside:.1%} in 1.96 std")
+
+
+def delay() -> None:
+    found, costs = [], []
+    for seed in SEEDS:
+        errors, t = [], 1 + np.arange(8000) / 50
+        for late, setting in ((0.06, "auto"), (0, 0)):
+            robot, stream = Robot(seed), Stream(delay=setting)
+            x, y = robot.encoders(robot.pose(t)), robot.head(robot.pose(t - late))
+            stream.feed(x, y, t, batch=500)
+            models = (
+                tune(x[:3000], y[:3000], t=t[:3000], delay=setting).model,
+                stream.learner.serving,
+            )
+            found += [[1000 * model.pipeline.delay for model in models]] * bool(late)
+            head = robot.head(arm := robot.pose(t + 200))
+            errors.append([nmse(model.predict(arm), head) for model in models])
+        costs.append(np.divide(*errors) - 1)
+    for way, own, cost in zip(
+        ("offline", "live"), np.transpose(found), np.transpose(costs), strict=True
+    ):
+        print(f"60 ms, {way}: found {span(own, '.1f')} ms, at a cost of {span(cost, '+.0%')}")
 
 
 def simulated() -> None:
@@ -74,6 +126,7 @@ def simulated() -> None:
 
 
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in (factory, others, few_rows, live, delay, simulated)}
     with threadpool_limits(1):
-        for part in (tuned, icub_stream, ur10e, simulated):
-            part()
+        for name in sys.argv[1:] or parts:
+            parts[name]()

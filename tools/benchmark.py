@@ -21,14 +21,19 @@ import numpy as np
 import zmq
 from threadpoolctl import threadpool_limits
 
+import accuracy
 from evokm_node import tune
 from evokm_node.simulation.robot import DAMAGES, Robot
 from live import EVOKM, Node, feed, free_endpoint, until
-from streams import data, icub, nmse
+from recordings import data, nmse
 
 PEERS = [sys.executable, str(Path(__file__).with_name("peers.py"))]
 ICUB = {"inputs": 12, "outputs": 6}
 CONTEXT = zmq.Context()
+
+
+def icub(part: str) -> list[np.ndarray]:
+    return np.hsplit(np.loadtxt(data(f"icub/icubdyn_{part}.dat")), [12])
 
 
 def as_lists(x: np.ndarray, y: np.ndarray) -> list[tuple[list[float], list[float]]]:
@@ -131,10 +136,12 @@ def tuning(folder: Path) -> None:
     train, test = (data(f"icub/icubdyn_{part}.dat") for part in ("train", "test"))
     columns = ["--inputs", "1-12", "--outputs", "13-18"]
     command = [*EVOKM, "tune", train, *columns, "--test", test, "--json"]
-    runs = [timed([*command, "--seed", seed]) for seed in range(5)]
-    errors = [json.loads(output)["test_nmse"] for *_, output in runs]
-    ours = np.median([seconds for seconds, *_ in runs])
-    print(f"evokm tune: {ours:.2f} s, nMSE {np.median(errors):.4f} (worst seed {max(errors):.4f})")
+    for flags in (["--kernel", "ard"], []):
+        runs = [timed([*command, *flags, "--seed", seed]) for seed in range(5)]
+        errors = [json.loads(output)["test_nmse"] for *_, output in runs]
+        ours = np.median([seconds for seconds, *_ in runs])
+        print("evokm tune", *flags, f"takes {ours:.2f} s, nMSE {np.median(errors):.4f}", end="")
+        print(f" (worst seed {max(errors):.4f})")
     for peer, seeds in (("optuna", 3), ("gp", 1)):
         trials = {n: timed([*PEERS, peer, train, test, 0], OPENBLAS_NUM_THREADS=n) for n in "12"}
         threads = min(trials, key=trials.get)
@@ -146,6 +153,11 @@ def tuning(folder: Path) -> None:
         seconds, error = np.median(np.array(runs, float), axis=0)
         print(f"{peer}, {threads} threads: {seconds:.1f} s, nMSE {error:.4f}: ", end="")
         print(f"we are {seconds / ours:.1f} times as fast")
+
+
+def dynamics(folder: Path) -> None:
+    """Beside the UR10e's factory model and Pinocchio's least squares."""
+    accuracy.factory()
 
 
 def throughput(folder: Path) -> None:
@@ -258,6 +270,7 @@ def start_up(folder: Path) -> None:
 
 
 PARTS: list[Callable[[Path], None]] = [
+    dynamics,
     latency,
     control_loop,
     in_process,

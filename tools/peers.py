@@ -15,6 +15,31 @@ def echo(endpoint: str) -> None:
         sock.send(msgpack.packb(msgpack.unpackb(sock.recv())))
 
 
+def least_squares(urdf, x, y):
+    """Pinocchio's regressor for the true geometry, with friction, fitted joint by joint."""
+    import numpy as np
+    import pinocchio as pin
+
+    model = pin.buildModelFromUrdf(urdf)
+    data = model.createData()
+
+    def features(rows, width):
+        """(joints, rows, features)."""
+        states = rows.reshape(len(rows), 3, -1)
+        rigid = np.array([pin.computeJointTorqueRegressor(model, data, *s).copy() for s in states])
+        _, dq, ddq = states.transpose(1, 0, 2)
+        own = np.stack([dq, np.tanh(dq / width), ddq, np.ones_like(dq)], axis=2)
+        return np.concatenate([rigid, own], axis=2).transpose(1, 0, 2)
+
+    def fit(width):
+        own = features(x, width)
+        weights = np.array([np.linalg.lstsq(a, b, 1e-8)[0] for a, b in zip(own, y.T, strict=True)])
+        return np.log(((own @ weights[..., None])[..., 0].T - y).var(0)).sum(), width, weights
+
+    _, width, weights = min(map(fit, (0.003, 0.01, 0.03, 0.1)))  # the friction that fits best
+    return lambda rows: (features(rows, width) @ weights[..., None])[..., 0].T
+
+
 def learn(peer: str, train_file: str, test_file: str, seed: str) -> None:
     """Prints the nMSE on the test file. The first 12 columns are the inputs."""
     import numpy as np

@@ -2,45 +2,42 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
-
 import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.learning import jobs
 from evokm_node.learning.learner import Event, Learner
-from evokm_node.learning.rows import Layout
-from evokm_node.learning.settings import Learning
-from evokm_node.machines.coding import numbered
+from evokm_node.node.config import MappingConfig
 from evokm_node.simulation.robot import Robot
-from evokm_node.tuning.settings import Tuning
-
-
-def data(name: str) -> Path:
-    if "EVOKM_DATA" not in os.environ:
-        raise SystemExit("set EVOKM_DATA to the folder of recordings (docs/results.md)")
-    return Path(os.environ["EVOKM_DATA"]) / name
-
-
-def nmse(predicted: Array, measured: Array) -> float:
-    return float((((predicted - measured) ** 2).mean(0) / measured.var(0)).mean())
+from recordings import Motion, nmse
 
 
 class Stream:
-    """Feeds rows in batches and runs each job as soon as it is due."""
+    """Feeds rows in batches and runs each job as soon as it is due. It takes a mapping's keys."""
 
-    def __init__(self, inputs: int = 4, outputs: int = 3, **learning: object) -> None:
-        layout = Layout(tuple(numbered("x", inputs)), tuple(numbered("y", outputs)))
-        self.learner = Learner(layout, Learning(**learning), Tuning(max_centres=300))
+    def __init__(self, inputs: int = 4, outputs: int = 3, **mapping: object) -> None:
+        config = MappingConfig(inputs=inputs, outputs=outputs, **mapping)
+        self.learner = Learner(config.layout, config.learning, config.tuning)
 
-    def add(self, x: Array, y: Array) -> None:
-        self.learner.add(np.full(len(x), np.nan), np.hstack([x, y]))
+    @classmethod
+    def of(cls, motion: Motion, **mapping: object) -> Stream:
+        return cls(motion.x.shape[1], motion.y.shape[1], **motion.settings | mapping)
 
-    def feed(self, x: Array, y: Array, batch: int = 50) -> None:
-        for at in range(0, len(x), batch):
-            self.add(x[at : at + batch], y[at : at + batch])
+    def add(self, x: Array, y: Array, t: Array | None = None) -> None:
+        self.learner.add(np.full(len(x), np.nan) if t is None else t, np.hstack([x, y]))
+
+    def feed(self, x: Array, y: Array, t: Array | None = None, batch: int = 50) -> None:
+        for part in (slice(at, at + batch) for at in range(0, len(x), batch)):
+            self.add(x[part], y[part], None if t is None else t[part])
             self.settle()
+
+    def follow(self, motion: Motion, batch: int = 50) -> tuple[Array, Array]:
+        """Predictions and their std for each batch, from before it is fed."""
+        inputs, answers = self.learner.serving.features(motion.x, motion.t), []
+        for part in (slice(at, at + batch) for at in range(0, len(inputs), batch)):
+            answers.append(self.learner.serving.answer(inputs[part])[:2])
+            self.feed(motion.x[part], motion.y[part], motion.t[part])
+        return tuple(map(np.concatenate, zip(*answers, strict=True)))
 
     def settle(self) -> None:
         while self.learner.busy:
@@ -56,16 +53,3 @@ class Stream:
         """nMSE over the robot's whole workspace."""
         x, y = robot.workspace()
         return nmse(self.learner.serving.predict(x), y)
-
-
-def icub(part: str) -> list[Array]:
-    """The inputs and the outputs of the "train" or the "test" file."""
-    return np.hsplit(np.loadtxt(data(f"icub/icubdyn_{part}.dat")), [12])
-
-
-def ur10e_cycles(loaded: bool) -> list[tuple[Array, Array]]:
-    """The moving rows as four work cycles at 25 Hz: positions and speeds, and currents."""
-    name, first, last = ("14harm50secLoad", 162, 5077) if loaded else ("14harm50sec", 50, 4974)
-    path = data(f"ur10e/ur-20_02_19_{name}.csv")
-    rows = np.loadtxt(path, delimiter=",", max_rows=last)[first - 1 :]
-    return [(rows[offset::4, 1:13], rows[offset::4, 13:19]) for offset in range(4)]

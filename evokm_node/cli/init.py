@@ -10,16 +10,19 @@ import numpy as np
 from evokm_node.cli import data, remote
 from evokm_node.errors import EvokmError
 from evokm_node.machines.coding import numbered
+from evokm_node.machines.model import Model
 from evokm_node.node import config
 from evokm_node.recordings.recording import Recording
+from evokm_node.recordings.samples import Samples
 from evokm_ports import PortError
 from evokm_ports.sockets import default_name_server
 from evokm_ports.wire import Message
 
 
 def run(args: Namespace) -> None:
+    rows = None
     if args.data and args.inputs and args.outputs:
-        lines = _from_recording(args)
+        lines = _from_recording(rows := data.rows(args, args.data, args.targets))
     elif args.input_port and not args.data:
         if not args.target_port and not (args.inputs and args.outputs):
             raise EvokmError(
@@ -31,6 +34,10 @@ def run(args: Namespace) -> None:
         )
     else:
         raise EvokmError("give a recording with --inputs and --outputs, or --input-port")
+    features = data.features(args, rows)
+    if args.model and not features:
+        features = Model.load(args.model).pipeline.settings()
+    lines += [f"{key}: {_quote(value)}" for key, value in features.items()]
     if args.model:
         lines.append(
             f"model: {_quote(str(args.model.resolve()))}  # serves until a better one is learned"
@@ -49,8 +56,7 @@ def run(args: Namespace) -> None:
     print(text)
 
 
-def _from_recording(args: Namespace) -> list[str]:
-    rows = data.rows(args, args.data, args.targets)
+def _from_recording(rows: Samples) -> list[str]:
     lines = ["# To reject impossible readings, write {name: …, limits: [low, high]}."]
     for key, names, values in (("inputs", rows.inputs, rows.x), ("outputs", rows.outputs, rows.y)):
         lines.append(f"{key}:")

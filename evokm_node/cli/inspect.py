@@ -10,7 +10,7 @@ import numpy as np
 
 from evokm_node.cli import data
 from evokm_node.cli.output import print_json, print_table
-from evokm_node.learning.pairing import GAP
+from evokm_node.features.signals import GAP
 from evokm_node.recordings.recording import Recording
 
 

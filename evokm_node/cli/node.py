@@ -24,6 +24,7 @@ def serve(args: Namespace) -> None:
         config.check_files(settings)
         print(settings.model_dump_json(indent=2))
         return
+    config.check_urdfs(settings)
     start_logging()
     node.serve(settings)
 

@@ -30,6 +30,12 @@ def natural(text: str) -> int:
     return count(str(int(text) + 1)) - 1
 
 
+def seconds(text: str) -> float | str:
+    if text != "auto" and not math.isfinite(float(text)):
+        raise ValueError
+    return text if text == "auto" else float(text)
+
+
 def build() -> ArgumentParser:
     parser = ArgumentParser(
         "evokm",
@@ -85,6 +91,7 @@ def _reading(parser: ArgumentParser, columns: str = "", required: bool = True) -
             metavar="FILE",
             help="take the outputs from here, paired by time",
         )
+        add("--offset", type=seconds, metavar="S|auto", help="add this to the targets' stamps")
         add("--target-topic", metavar="TOPIC", help="take the outputs from this topic of the bag")
         add(
             "--keep-wild",
@@ -96,6 +103,24 @@ def _reading(parser: ArgumentParser, columns: str = "", required: bool = True) -
     add("--delimiter", metavar="CHAR", help="a character, tab or space (default: detected)")
     add("--decimal", choices=[".", ","], metavar="MARK", help=". or , (default: detected)")
     add("--header", choices=["yes", "no"], help="whether the first row holds names")
+
+
+def _features(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "inputs that are worked out from the measured ones"
+    ).add_argument
+    add("--derive", metavar="COLS", help="their time derivatives, such as of the velocities")
+    add("--derive-twice", metavar="COLS", help="their second derivatives")
+    add("--past", metavar="COLS", help="their values in the row before")
+    add("--direction", metavar="COLS", help="the sign of their last move")
+    add("--smoothing", type=positive, metavar="S", help="that a derivative reads on either side")
+    add("--deadband", type=positive, metavar="SIZE", help="of moves that change no direction")
+    add("--delay", type=seconds, metavar="S|auto", help="how late the outputs are stamped")
+    _rate(parser)
+
+
+def _rate(parser: ArgumentParser) -> None:
+    parser.add_argument("--rate", type=positive, metavar="HZ", help="of rows that have no stamps")
 
 
 def _running(commands: Any) -> None:
@@ -145,6 +170,7 @@ def _offline(commands: Any) -> None:
     p = _command(
         commands, "tune", "tune:run", "find a model for a recording",
         "tune arm.csv --inputs 2-5 --outputs 6-8 --save arm.evokm",
+        "tune ur.csv --time 1 --inputs 2-13 --derive 8-13 --outputs 14-19 --test other.csv",
         "tune arm.csv --inputs 'q*' --outputs fx,fy --test later.csv --plot pictures",
         "tune housing.data --inputs 1-13 --outputs 14 --optimizer gp --folds shuffled",
     )  # fmt: skip
@@ -160,6 +186,7 @@ def _offline(commands: Any) -> None:
     p.add_argument("--period", action="append", default=[], metavar="NAME=P", help="an angle")
     _json(p)
     _reading(p, "xy")
+    _features(p)
     add = p.add_argument_group("tuning").add_argument
     for option in dataclasses.fields(Tuning):
         kind, flag = str(option.type).split(" |")[0], "--" + option.name.replace("_", "-")
@@ -180,6 +207,7 @@ def _offline(commands: Any) -> None:
     p.add_argument("model", type=Path)
     p.add_argument("data", type=Path)
     _reading(p, "x", required=False)
+    _rate(p)
 
     p = _command(
         commands, "inspect", "inspect:run", "show how a recording is understood",
@@ -203,6 +231,7 @@ def _offline(commands: Any) -> None:
     p.add_argument("--mapping", default="main", help="its name (default: main)")
     p.add_argument("--model", type=Path, help="a tuned model to start from")
     _reading(p, "xy", required=False)
+    _features(p)
     _network(p)
 
     p = _command(

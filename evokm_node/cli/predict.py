@@ -5,12 +5,15 @@ from __future__ import annotations
 import csv
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 import numpy as np
 
+from evokm_node.arrays import Array
 from evokm_node.cli import data
 from evokm_node.cli.output import note, progress_bar
 from evokm_node.errors import EvokmError
+from evokm_node.features.pipeline import NO_PIPELINE
 from evokm_node.machines.lssvm import CHUNK
 from evokm_node.machines.model import Model
 from evokm_node.recordings.samples import interpolated, side
@@ -18,7 +21,7 @@ from evokm_node.recordings.samples import interpolated, side
 
 def run(args: Namespace) -> None:
     model, recording = Model.load(args.model), data.recording(args, args.data)
-    wanted, names = model.inputs.names, model.outputs.names
+    wanted, names = model.measured, model.outputs.names
     if not args.inputs and not any(recording.names):
         raise EvokmError(f"{args.data} has no header: say which columns are inputs with --inputs")
     inputs = interpolated(side(recording, args.inputs or ",".join(wanted), "x"))
@@ -32,6 +35,8 @@ def run(args: Namespace) -> None:
     if inputs.names != wanted and sorted(inputs.names) == sorted(wanted):
         note(f"matched the inputs by name, in the model's order: {', '.join(wanted)}")
         x = x[:, [inputs.names.index(name) for name in wanted]]
+    if model.pipeline != NO_PIPELINE:
+        x = _features(model, x, recording.time, args.data)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow([*names, *(f"{name}_std" for name in names), "novel"])
     with progress_bar("predicting") as show, np.errstate(all="ignore"):
@@ -43,7 +48,20 @@ def run(args: Namespace) -> None:
             lines = ([*y, *std, int(novel)] for y, std, novel in zip(*parts, strict=True))
             writer.writerows(next(lines) if ok else ["nan"] * (2 * len(names) + 1) for ok in sound)
             show(at + len(rows), len(x), "")
+    if lost := int((~np.isfinite(x).all(1)).sum()) - len(inputs.faults):
+        note(f"{lost} of {len(x)} rows are nan: they have no stamp, or too few near theirs")
     if inputs.faults:
         row = min(inputs.faults)
         first = f"the first, at {recording.place(row)}: {inputs.faults[row]}"
         note(f"{len(inputs.faults)} of {len(x)} rows are nan; {first}")
+
+
+def _features(model: Model, x: Array, t: Array | None, path: Path) -> Array:
+    """The model's inputs for every row; NaN for those that are unusable, which no other reads."""
+    pipeline = model.pipeline
+    data.require_stamps(None if pipeline.rate else pipeline.timed, t, path)
+    t = t if t is not None and pipeline.timed else pipeline.stamps(None, len(x))
+    sound = np.isfinite(x).all(1) & np.isfinite(t)
+    inputs = np.full((len(x), len(model.inputs.names)), np.nan)
+    inputs[sound] = model.features(x[sound], t[sound])
+    return inputs

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from argparse import Namespace
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from evokm_node.cli import data, remote
 from evokm_node.cli.output import note, print_json, print_table, progress_bar
 from evokm_node.client import Client
 from evokm_node.errors import EvokmError
+from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.machines.coding import Channel, errors
+from evokm_node.machines.model_file import pipeline_from
 from evokm_node.recordings.samples import Samples
 from evokm_ports import PortError
 from evokm_ports.wire import Message
@@ -44,23 +47,27 @@ def _replay(
     status = client.status()
     x = rows.x[:, _order(rows.inputs, rows.header, status, "inputs")]
     y = rows.labelled()[:, _order(rows.outputs, rows.header, status, "outputs")]
-    due = _timetable(rows, args)
+    due, inputs = _timetable(rows, args), _Inputs(rows, x, status, args.rate)
     began, at, predicted, measured = time.monotonic(), 0, [], []
     counts = {"accepted": 0, "rejected": 0}
     while at < len(x):
         end = at + args.batch
         if due is None:
-            client.settle()
+            status = client.settle()
         else:
             time.sleep(max(0.0, began + due[at] - time.monotonic()))
             end = min(end, max(at + 1, int(np.searchsorted(due, time.monotonic() - began))))
         try:
-            predicted += client.predict(x[at:end]).y
-            measured += y[at:end].tolist()
+            asked = inputs.as_for(client.status() if due is not None and inputs.timed else status)[
+                at:end
+            ]
+            whole = np.isfinite(asked).all(1)
+            predicted += client.predict(asked[whole]).y
+            measured += y[at:end][whole].tolist()
         except PortError as error:
             if error.code != "no_model":
                 raise
-        reply = client.train(x[at:end], y[at:end], None if rows.t is None else rows.t[at:end])
+        reply = client.train(x[at:end], y[at:end], None if inputs.t is None else inputs.t[at:end])
         if reply["rejected"] and not counts["rejected"]:
             note(f"the node rejects rows: {reply.get('first_flaw') or reply.get('reasons')}")
         counts = {key: count + reply[key] for key, count in counts.items()}
@@ -70,6 +77,32 @@ def _replay(
         raise EvokmError(f"the node rejected all {len(x)} rows")
     error_of = _error(predicted, measured, client.status()) if predicted else None
     return {"rows": len(x), **counts, "predicted": len(predicted), "nmse": error_of}
+
+
+class _Inputs:
+    """What `predict:io` takes for a recording: its inputs through the mapping's pipeline."""
+
+    def __init__(self, rows: Samples, x: Array, status: Message, rate: float | None) -> None:
+        self._x, self._periods = x, [status["periods"].get(name) for name in status["inputs"]]
+        self._pipeline, self._inputs = NO_PIPELINE, x
+        pipeline = self._of(status)
+        self.t, self.timed = rows.t, pipeline.timed
+        if self.t is None and self.timed and not pipeline.rate:
+            assert rows.source is not None
+            data.require_stamps(self.timed, rate, Path(rows.source.source))
+            self.t = np.arange(len(x)) / (rate or 1.0)
+
+    def as_for(self, status: Message) -> Array:
+        """The delays may change as the node finds them."""
+        if (pipeline := self._of(status)) != self._pipeline:
+            self._pipeline, self._inputs = pipeline, pipeline(self.t, self._x, self._periods)[0]
+        return self._inputs
+
+    @staticmethod
+    def _of(status: Message) -> Pipeline:
+        if "pipeline" not in status:  # a node of the first release
+            return NO_PIPELINE
+        return pipeline_from(status["pipeline"], len(status["inputs"] + status["derived"]))
 
 
 def _order(ours: list[str], header: list[str], status: Message, side: str) -> list[int]:

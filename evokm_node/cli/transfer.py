@@ -25,7 +25,8 @@ def export(args: Namespace) -> None:
     if args.state:
         own = args.state / (args.mapping or "").rpartition("/")[2]
         learner = read_state(own if own.is_dir() else args.state)
-        names, table = [c.name for c in learner.layout.channels], learner.rows()
+        names = [c.name for c in learner.layout.measured + learner.layout.outputs]
+        table = learner.rows()
         if args.rows:
             _write_rows(args.rows, names, [learner.layout.table(table, learner.state.words)])
         if args.model:

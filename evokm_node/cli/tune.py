@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import re
+import textwrap
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +16,16 @@ from evokm_node.arrays import Array
 from evokm_node.cli import data
 from evokm_node.cli.output import note, print_json, print_table, progress_bar
 from evokm_node.errors import EvokmError, require
-from evokm_node.machines.coding import errors, numbered
+from evokm_node.features.pipeline import Pipeline
+from evokm_node.machines.coding import difference, errors, numbered
 from evokm_node.machines.model import Model
 from evokm_node.recordings.samples import Samples
 from evokm_node.tuning import tradeoffs
 from evokm_node.tuning.api import tune
+from evokm_node.tuning.delay import further_delays
+from evokm_node.tuning.finding import Finding
 from evokm_node.tuning.settings import Tuning
-from evokm_node.tuning.tuner import Finding, Result
+from evokm_node.tuning.tuner import Result
 
 ALIGNMENT = (
     "warning: alignment ranks kernels unreliably. The thesis found it barely correlated with the "
@@ -48,6 +54,10 @@ def run(args: Namespace) -> None:
         _like(train, args, path, targets) if path else None
         for path, targets in ((args.test, args.test_targets), (args.validation, None))
     )
+    features = data.features(args, train)
+    timed = Pipeline.named(train.inputs, **features).timed
+    for rows, path in ((train, args.data), (test, args.test), (outside, args.validation)):
+        data.require_stamps(timed if rows else None, rows and rows.t, path)
     with progress_bar("searching") as show:
         result = tune(
             train.x,
@@ -55,16 +65,23 @@ def run(args: Namespace) -> None:
             inputs=train.inputs,
             outputs=train.outputs,
             periods=_periods(args.period),
-            validation=(outside.x, outside.labelled()) if outside else None,
+            t=train.t,
+            validation=(outside.x, outside.labelled(), outside.t) if outside else None,
             log=args.log,
             progress=lambda done, total, error: show(done, total, f"error {error:.4g}"),
-            **settings,
+            **features | settings,
         )
     if args.save:
         result.model.save(args.save)
     report = _report(result, train, tuning)
     if result.cv_error > 0.9 * (guess := _guess(result.model, train)) > 0:
         note(f"warning: the model hardly beats a constant answer, whose error is {guess:.4g}")
+    for hint in _hints(result, train):
+        note(hint)
+    for rows in filter(None, (train, test)):
+        rows.x = result.model.features(rows.x, rows.t)
+        whole = np.isfinite(rows.x).all(1)
+        rows.x, rows.y = rows.x[whole], rows.y[whole]
     if test:
         report |= _test(result.model, test)
     if args.plot:
@@ -75,6 +92,20 @@ def run(args: Namespace) -> None:
         for path in plots.draw(args.plot, result, tuning, shown.x, measured, unseen=bool(test)):
             note(f"drew {path}")
     print_json(report) if args.json else _show(report, tuning)
+
+
+def _hints(result: Result, train: Samples) -> Iterator[str]:
+    model = result.model
+    if result.laps:
+        yield "warning: the laps repeat, and say little about other motions: --test one"
+    if result.motion and len(result.motion.roles) == 2:
+        yield "hint: forces depend on accelerations too, which --derive on the velocities adds"
+    if train.t is not None and not model.pipeline.delays and model.outputs.plain:
+        x, whole = model.pipeline(train.t, train.x, model.measured_periods)
+        every = [range(len(model.measured))]
+        delays, gain = further_delays(model, train.t[whole], x[whole], train.y[whole], every, 2)
+        if gain > 0.25:
+            yield f"hint: the outputs seem to be stamped {delays[0]:.2g} s late: try --delay auto"
 
 
 def _like(train: Samples, args: Namespace, path: Path, targets: Path | None) -> Samples:
@@ -112,6 +143,11 @@ def _report(result: Result, train: Samples, tuning: Tuning) -> dict[str, Any]:
         "cv_error": result.cv_error,
         **machines[0],
         "outputs": train.outputs,
+        "rms_error": result.rms_error,
+        "structure": result.structure,
+        "reason": result.reason,
+        "derived": result.model.inputs.names[len(train.inputs) :],
+        "delay": result.model.pipeline.delay,
         "evaluations": result.evaluations,
         "seconds": result.seconds,
     } | ({"groups": machines} if len(machines) > 1 else {})
@@ -168,18 +204,34 @@ def _guess(model: Model, rows: Samples) -> float:
 
 
 def _test(model: Model, test: Samples) -> dict[str, Any]:
-    each = errors(model.outputs.channels, model.answer(test.x).y, _as_values(model, test))
+    channels, predicted, measured = (
+        model.outputs.channels,
+        model.answer(test.x).y,
+        _as_values(model, test),
+    )
+    each = errors(channels, predicted, measured)
+    sizes = np.sqrt((difference(channels, predicted, measured) ** 2).mean(0)).tolist()
+    rms = {c.name: size for c, size in zip(channels, sizes, strict=True) if not c.classes}
     key = "test_error_rate" if model.outputs.is_class.all() else "test_nmse"
     by_output = dict(zip(model.outputs.names, each.tolist(), strict=True))
-    return {"test_rows": len(test.x), key: float(each.mean()), "test_by_output": by_output}
+    return {
+        "test_rows": len(test.x),
+        key: float(each.mean()),
+        "test_by_output": by_output,
+        "test_rms_error": rms,
+    }
 
 
 def _show(report: dict[str, Any], tuning: Tuning) -> None:
     rows: list[list[Any]] = [["rows", f"{report['rows_used']} of {report['rows_read']}"]]
     groups = report.get("groups", [report])
     for group in groups:
-        rows += [["outputs", ", ".join(group["outputs"])]]
-        rows += [[key, group[key]] for key in ("kernel", "C", "centres")]
+        # A geometry takes many lines, and --json has it.
+        kernel = re.sub(r"axes=.*?(?=joint=|sensor=)", "…, ", group["kernel"])
+        rows += [["outputs", ", ".join(group["outputs"])], ["kernel", kernel]]
+        rows += [[key, group[key]] for key in ("C", "centres")]
+    rows += [["derived", ", ".join(report["derived"])]] * bool(report["derived"])
+    rows += [["delay", f"{report['delay']:.4g} s"]] * bool(report["delay"])
     rows += [["search", f"{report['evaluations']} evaluations in {report['seconds']:.1f} s"]]
     titles = {
         "cv_error": "cv error",
@@ -187,6 +239,13 @@ def _show(report: dict[str, Any], tuning: Tuning) -> None:
         "test_error_rate": "test error rate",
     }
     print_table(rows + [[title, report[key]] for key, title in titles.items() if key in report])
+    titles = {"rms_error": "cv rms error", "test_rms_error": "test rms error"}
+    if figures := {title: report[key] for key, title in titles.items() if report.get(key)}:
+        print()
+        each = [[name, *(own[name] for own in figures.values())] for name in report["rms_error"]]
+        print_table([["output", *figures], *each])
+    if report["reason"]:
+        print(f"\n{textwrap.fill(report['reason'], 96)}")
     for group in groups:
         if tuning.trade:
             print("\nPareto front")

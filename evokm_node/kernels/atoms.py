@@ -11,13 +11,8 @@ from typing import ClassVar
 import numpy as np
 
 from evokm_node.arrays import Array, squares
-from evokm_node.errors import EvokmError
+from evokm_node.errors import check
 from evokm_node.kernels.base import Atom, Kernel, Range, register_kernel
-
-
-def _check(holds: object, message: str) -> None:
-    if not holds:
-        raise EvokmError(message)
 
 
 def _number(value: object) -> bool:
@@ -72,9 +67,7 @@ class Rbf(Radial):
     gamma: float | tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
-        _check(
-            self.gamma is None or np.all(np.asarray(self.gamma) >= 0), "gamma cannot be negative"
-        )
+        check(self.gamma is None or np.all(np.asarray(self.gamma) >= 0), "gamma cannot be negative")
 
     @cached_property
     def _root(self) -> Array:
@@ -87,7 +80,7 @@ class Rbf(Radial):
     def sized(self, inputs: int) -> Kernel:
         if isinstance(self.gamma, tuple):
             count = len(self.gamma)
-            _check(count == inputs, f"rbf has {count} widths, but there are {inputs} inputs")
+            check(count == inputs, f"rbf has {count} widths, but there are {inputs} inputs")
         return Rbf(_default_gamma(inputs)) if self.gamma is None else self
 
 
@@ -116,7 +109,7 @@ class Gaussian(Radial):
     factor: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
-        _check(not _number(self.factor), "factor must be a list")
+        check(not _number(self.factor), "factor must be a list")
 
     @cached_property
     def matrix(self) -> Array:
@@ -139,7 +132,7 @@ class Gaussian(Radial):
         if self.factor is None:
             return Gaussian.of(np.sqrt(_default_gamma(inputs)) * np.eye(inputs))
         need = inputs * (inputs + 1) // 2
-        _check(len(self.factor) == need, f"with {inputs} inputs, factor needs {need} numbers")
+        check(len(self.factor) == need, f"with {inputs} inputs, factor needs {need} numbers")
         return self
 
 
@@ -171,6 +164,13 @@ class Linear(_Inner):
 
     name: ClassVar[str] = "linear"
 
+    @property
+    def finite(self) -> bool:
+        return True
+
+    def features(self, a: Array) -> Array:
+        return a
+
 
 @register_kernel
 @dataclass(frozen=True)
@@ -186,8 +186,8 @@ class Poly(_Inner):
     c: float = 1.0
 
     def __post_init__(self) -> None:
-        _check(self.degree in range(1, 33), "degree must be a whole number from 1 to 32")
-        _check(_number(self.c) and self.c >= 0, "c must be a number and cannot be negative")
+        check(self.degree in range(1, 33), "degree must be a whole number from 1 to 32")
+        check(_number(self.c) and self.c >= 0, "c must be a number and cannot be negative")
 
     def _of(self, inner: Array) -> Array:
         base = inner + self.c
@@ -214,8 +214,8 @@ class Sigmoid(_Inner):
     c: float = 0.0
 
     def __post_init__(self) -> None:
-        _check(_number(self.gamma) and self.gamma > 0, "gamma must be a positive number")
-        _check(_number(self.c), "c must be a number")
+        check(_number(self.gamma) and self.gamma > 0, "gamma must be a positive number")
+        check(_number(self.c), "c must be a number")
 
     @property
     def definite(self) -> bool:

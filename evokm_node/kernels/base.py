@@ -13,6 +13,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
+from evokm_node.kernels.columns import Columns
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,20 @@ class Kernel(ABC):
         return all(child.definite for child in self.children)
 
     @property
+    def finite(self) -> bool:
+        """Whether it has `features`."""
+        return False
+
+    def features(self, a: Array) -> Array:
+        """φ (n, f), such that k(x, z) = φ(x)·φ(z)."""
+        raise NotImplementedError
+
+    @property
+    def physical(self) -> bool:
+        """Whether it holds a term of mechanics. Its weights are then prior variances."""
+        return any(child.physical for child in self.children)
+
+    @property
     def children(self) -> tuple[Kernel, ...]:
         return ()
 
@@ -89,6 +104,20 @@ class Kernel(ABC):
     def sized(self, inputs: int) -> Kernel:
         """The kernel with its defaults filled in for this many inputs; refuses a mismatch."""
         return self.with_children(*(child.sized(inputs) for child in self.children))
+
+    def reading(self, columns: Columns) -> Kernel:
+        """The kernel, told what its columns stand for."""
+        return self.with_children(*(child.reading(columns) for child in self.children))
+
+    def over(self, columns: Columns) -> Kernel:
+        """The kernel, ready for these columns."""
+        return self.reading(columns).sized(len(columns.owner))
+
+    def walk(self) -> Iterator[Kernel]:
+        """Every node of the tree."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
 
     @property
     def depth(self) -> int:
@@ -123,8 +152,13 @@ class Atom(Kernel):
             fields[name] = tuple(next(values) for _ in old) if type(old) is tuple else next(values)
         return dataclasses.replace(self, **fields)
 
+    @classmethod
+    def keywords(cls) -> list[str]:
+        """The fields that the text form has."""
+        return [field.name for field in dataclasses.fields(cls) if field.metadata.get("text", True)]
+
     def __str__(self) -> str:
-        fields = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self))
+        fields = ((name, getattr(self, name)) for name in self.keywords())
         given = ", ".join(f"{name}={spell(value)}" for name, value in fields if value is not None)
         return f"{self.name}({given})"
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
 from evokm_node.kernels.base import Kernel, Parameter, Range, spell
+from evokm_node.kernels.columns import Columns
 
 WEIGHT = Range(2.0**-16, 2.0**16)
 
@@ -53,6 +55,13 @@ class Sum(_Binary):
 
     def gradient(self, x: Array, b: Array) -> Array:
         return np.asarray(self.left.gradient(x, b) + self.right.gradient(x, b))
+
+    @property
+    def finite(self) -> bool:
+        return self.left.finite and self.right.finite
+
+    def features(self, a: Array) -> Array:
+        return np.hstack([self.left.features(a), self.right.features(a)])
 
     def __str__(self) -> str:
         return f"{self.left} + {_operand(self.right, Sum)}"
@@ -98,6 +107,13 @@ class Weighted(_Unary):
     def gradient(self, x: Array, b: Array) -> Array:
         return self.weight * self.inner.gradient(x, b)
 
+    @property
+    def finite(self) -> bool:
+        return self.inner.finite
+
+    def features(self, a: Array) -> Array:
+        return np.asarray(np.sqrt(self.weight) * self.inner.features(a))
+
     def parameters(self) -> list[Parameter]:
         return [Parameter("weight", self.weight, WEIGHT), *self.inner.parameters()]
 
@@ -130,25 +146,63 @@ class Select(_Unary):
     """A kernel that sees only some inputs. `inputs` counts from 0, and the text form from 1."""
 
     inputs: tuple[int, ...]
+    encoded: bool = False  # `inputs` counts columns, of which an angle has two
+    spread: tuple[int, ...] | None = (
+        None  # the columns, once they are known to differ from `inputs`
+    )
+
+    @property
+    def columns(self) -> list[int]:
+        return list(self.spread or self.inputs)
 
     def __call__(self, a: Array, b: Array) -> Array:
-        return self.inner(a[:, self.inputs], b[:, self.inputs])
+        return self.inner(a[:, self.columns], b[:, self.columns])
 
     def diag(self, a: Array) -> Array:
-        return self.inner.diag(a[:, self.inputs])
+        return self.inner.diag(a[:, self.columns])
 
     def gradient(self, x: Array, b: Array) -> Array:
         slopes = np.zeros(b.shape)
-        slopes[:, self.inputs] = self.inner.gradient(x[list(self.inputs)], b[:, self.inputs])
+        slopes[:, self.columns] = self.inner.gradient(x[self.columns], b[:, self.columns])
         return slopes
 
+    @property
+    def finite(self) -> bool:
+        return self.inner.finite
+
+    def features(self, a: Array) -> Array:
+        return self.inner.features(a[:, self.columns])
+
+    def reading(self, columns: Columns) -> Kernel:
+        self._within(self.inputs, len(columns.owner if self.encoded else columns.periods))
+        picked = self.inputs if self.encoded else columns.of(self.inputs)
+        inner = self.inner.reading(columns.narrowed(picked))
+        inputs = tuple(dict.fromkeys(columns.owner[column] for column in picked))
+        if columns.of(inputs) != picked:
+            return Select(inner, picked, encoded=True)
+        return Select(inner, inputs, spread=None if picked == inputs else picked)
+
     def sized(self, inputs: int) -> Kernel:
-        if max(self.inputs) >= inputs:
-            raise EvokmError(f"select names input {max(self.inputs) + 1}, but there are {inputs}")
-        return Select(self.inner.sized(len(self.inputs)), self.inputs)
+        self._within(self.columns, inputs)
+        return self.with_children(self.inner.sized(len(self.columns)))
+
+    @staticmethod
+    def _within(picked: Iterable[int], count: int) -> None:
+        if (last := max(picked)) >= count:
+            raise EvokmError(f"select names input {last + 1}, but there are {count}")
 
     def __str__(self) -> str:
-        return f"select({self.inner}, inputs={[index + 1 for index in self.inputs]})"
+        key = "columns" if self.encoded else "inputs"
+        return f"select({self.inner}, {key}={[index + 1 for index in self.inputs]})"
+
+
+def total(kernels: Iterable[Kernel]) -> Kernel:
+    return functools.reduce(Sum, kernels)
+
+
+def terms(kernel: Kernel) -> list[Kernel]:
+    """The kernels that this one is the sum of."""
+    return [*terms(kernel.left), *terms(kernel.right)] if isinstance(kernel, Sum) else [kernel]
 
 
 def _operand(kernel: Kernel, *bracketed: type[Kernel]) -> str:

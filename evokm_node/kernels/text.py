@@ -2,18 +2,19 @@
 
 sum     = product {"+" product}
 product = factor {"*" factor}
-factor  = number | "(" sum ")" | "exp(" sum ")" | "select(" sum ", inputs=" list ")"
+factor  = number | "(" sum ")" | "exp(" sum ")"
+        | "select(" sum "," ("inputs" | "columns") "=" list ")"
         | name ["(" [name "=" (number | list) {"," …}] ")"]
 """
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import re
 from typing import NoReturn
 
-import evokm_node.kernels.atoms  # noqa: F401  (registers the built-in kernels)
+import evokm_node.kernels.atoms  # registers the built-in kernels
+import evokm_node.kernels.physics  # noqa: F401
 from evokm_node.errors import EvokmError
 from evokm_node.kernels.base import ATOMS, Atom, Kernel, register_kernel
 from evokm_node.kernels.combined import Exp, Product, Select, Sum, Weighted
@@ -106,19 +107,21 @@ class _Parser:
         return kernel
 
     def select(self, inner: Kernel) -> Kernel:
-        for token in (",", "inputs", "="):
-            self.expect(token)
+        self.expect(",")
+        if not (encoded := self.take("columns")):
+            self.expect("inputs")
+        self.expect("=")
         start, inputs = self.at, self.numbers()
         if len(set(inputs)) < len(inputs) or any(i < 1 or i % 1 for i in inputs):
             self.fail("inputs must be different whole numbers from 1", start)
-        return Select(inner, tuple(int(i) - 1 for i in inputs))
+        return Select(inner, tuple(int(i) - 1 for i in inputs), encoded)
 
     def atom(self) -> Kernel:
         start, atom = self.at, _find(self.token)
         if atom is None:
             self.fail(f"expected a kernel: {', '.join(sorted([*ATOMS, 'exp', 'select']))}")
         self.at += 1
-        names = [field.name for field in dataclasses.fields(atom)]
+        names = atom.keywords()
         given: dict[str, float | tuple[float, ...]] = {}
         if self.take("("):
             while not self.take(")"):

@@ -14,8 +14,17 @@ from evokm_node.tuning.preparation import index_labels
 
 def conformed(model: Model, layout: Layout, words: list[list[Label]] | None = None) -> Model:
     """The model under the mapping's channel names and table of labels, or an error."""
-    inputs = _named(model.inputs, layout.inputs, "x", "inputs")
-    outputs = _named(model.outputs, layout.outputs, "y", "outputs")
+    measured = _named(model.inputs.channels[: len(model.measured)], layout.measured, "x", "inputs")
+    names = [channel.name for channel in measured]
+    theirs, ours = (pipeline.names(names) for pipeline in (model.pipeline, layout.pipeline))
+    if theirs != ours:
+        raise EvokmError(
+            f"the model derives {', '.join(theirs) or 'no inputs'}, but the mapping "
+            f"{', '.join(ours) or 'none'}: set its derive, derive_twice, past and direction alike"
+        )
+    derived = zip(model.inputs.channels[len(names) :], ours, strict=True)
+    inputs = measured + [dataclasses.replace(channel, name=name) for channel, name in derived]
+    outputs = _named(model.outputs.channels, layout.outputs, "y", "outputs")
     for index, channel in enumerate(outputs):
         if channel.worded:
             classes = tuple(map(float, index_labels(channel.labels, words[index] if words else [])))
@@ -27,17 +36,17 @@ def conformed(model: Model, layout: Layout, words: list[list[Label]] | None = No
     )
 
 
-def _named(coding: Coding, own: Sequence[Channel], prefix: str, side: str) -> list[Channel]:
+def _named(
+    channels: Sequence[Channel], own: Sequence[Channel], prefix: str, side: str
+) -> list[Channel]:
     """Names must agree, in order, unless one side merely numbers its channels."""
     names, plain = [c.name for c in own], [c.name for c in numbered(prefix, len(own))]
-    if len(coding.names) != len(names) or not (
-        coding.names == names or plain in (names, coding.names)
-    ):
+    given = [channel.name for channel in channels]
+    if len(given) != len(names) or not (given == names or plain in (names, given)):
         raise EvokmError(
-            f"the model's {side} are {', '.join(coding.names)}, "
-            f"but the mapping's are {', '.join(names)}"
+            f"the model's {side} are {', '.join(given)}, but the mapping's are {', '.join(names)}"
         )
-    for theirs, ours in zip(coding.channels, own, strict=True):
+    for theirs, ours in zip(channels, own, strict=True):
         if theirs.period != ours.period:
             raise EvokmError(f"{ours.name} has period {ours.period}, in the model {theirs.period}")
-    return [dataclasses.replace(c, name=n) for c, n in zip(coding.channels, names, strict=True)]
+    return [dataclasses.replace(c, name=n) for c, n in zip(channels, names, strict=True)]

@@ -74,4 +74,5 @@ class Contest:
             "judged_on": 0 if outcome.candidate_error is None else self.job.held,
             "cv_error": outcome.cv_error,
             "evaluations": outcome.evaluations,
+            "choice": outcome.choice,
         }

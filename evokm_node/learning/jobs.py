@@ -12,16 +12,17 @@ from threadpoolctl import threadpool_limits
 from evokm_node.arrays import Array
 from evokm_node.learning.drift import Alarm, Habits, hidden_change
 from evokm_node.learning.rest import Rest
-from evokm_node.learning.rows import NUMBER, VALUES, Layout
+from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout
 from evokm_node.machines.coding import Coding, Label, difference
 from evokm_node.machines.lssvm import fit_reduced
 from evokm_node.machines.model import Head, Model
+from evokm_node.tuning.caution import cautious
 from evokm_node.tuning.driver import Progress
 from evokm_node.tuning.objective import Candidate
 from evokm_node.tuning.preparation import with_classes
 from evokm_node.tuning.problem import Fit, Problem
 from evokm_node.tuning.settings import Tuning
-from evokm_node.tuning.tuner import assemble, find, fit_finding, problems, with_thresholds
+from evokm_node.tuning.tuner import Rows, assemble, solve
 
 # A search evolves the hyperparameters. A correction, straight after a drift, keeps them.
 Kind = Literal["search", "correction"]
@@ -56,6 +57,7 @@ class Outcome:
     evaluations: int
     habits: Habits
     change: Alarm | None  # within the rows
+    choice: str  # what the search chose and why, in words
     # Mean squared errors on the held rows, over each output's variance. None if there is no rival.
     candidate_error: float | None = None
     serving_error: float | None = None
@@ -84,23 +86,24 @@ def _run(job: Job, progress: Progress | None) -> Outcome:
         inputs = Coding.fit(layout.inputs, x, job.tuning.standardize)
         outputs = Coding.fit(channels, y, job.tuning.standardize)
 
+    every, errors, evaluations = Rows(rows[:, TIME], x, y, layout.pipeline), list[float](), 0
+
     def refit(like: Model, count: int) -> Model:
-        parts = _like(like, x[:count], y[:count], job.tuning)
+        own = every.part(slice(count)).aligned_for(like)
+        parts = _like(like, own.x, own.y, job.tuning)
         fits = [_fit(p, _recipe(head), prior) for p, head in zip(parts, like.heads, strict=True)]
         errors.append(float(np.mean([fit.score.error for fit in fits])))
-        return _with_prior(assemble(like.inputs, like.outputs, parts[0].x, fits), prior)
+        model = assemble(like.inputs, like.outputs, parts[0].x, fits)
+        model = dataclasses.replace(model, pipeline=like.pipeline, doubt=like.doubt)
+        if like.doubt and not prior:  # a prior is a better fallback than the mean
+            return cautious(model, parts[0].x, like.outputs.encode(own.y), like.doubt)
+        return _with_prior(model, prior)
 
-    errors: list[float] = []
-    evaluations = 0
     if job.kind == "search" or prior is None:
-        parts = problems(inputs, outputs, x[:older], y[:older], job.tuning)
-        warm = {tuple(h.columns): h.machine.basis.kernel for h in serving.heads} if serving else {}
-        findings = [find(part, warm.get(tuple(part.columns)), None, progress) for part in parts]
-        evaluations = sum(len(finding.search.trials) for finding in findings)
-        fits = [fit_finding(*pair) for pair in zip(parts, findings, strict=True)]
-        errors.append(float(np.mean([fit.score.error for fit in fits])))
-        outputs = with_thresholds(outputs, parts, [finding.best for finding in findings])
-        candidate = assemble(inputs, outputs, parts[0].x, fits)
+        given = inputs, outputs, every.part(slice(older)), job.tuning, layout.unknown
+        result = solve(*given, warm=serving, progress=progress)
+        candidate, outputs, evaluations = result.model, result.model.outputs, result.evaluations
+        errors.append(result.cv_error)
         if prior:
             corrected = refit(candidate, older)
             # A prior that had learned part of the change does harm. It can go once the new rows
@@ -112,20 +115,27 @@ def _run(job: Job, progress: Progress | None) -> Outcome:
             else:
                 candidate = corrected
     else:
-        candidate = refit(prior.model, older)
+        result, candidate = (
+            None,
+            refit(dataclasses.replace(prior.model, pipeline=layout.pipeline), older),
+        )
     model = refit(candidate, len(rows)) if older < len(rows) else candidate
-    recent = slice(-5000, None)
-    scores, variance, _ = model.assess(inputs.encode(x[recent]))
+    recent, further = slice(-5000, None), np.subtract(model.pipeline.delays, layout.pipeline.delays)
+    aligned = layout.x(layout.shifted(rows, further)[0])
+    scores, variance, _ = model.assess(inputs.encode(aligned[recent]))
     residuals = outputs.encode(y[recent]) - scores
     z = residuals / np.sqrt(variance)
     optimism = 1.0 if outputs.is_class.any() else errors[-1] / (np.mean(residuals**2) + 1e-300)
     change = hidden_change(rows[recent, NUMBER], z)
-    outcome = Outcome(model, errors[-1], evaluations, Habits.of(z, optimism), change)
+    why = result.reason if result else ""
+    outcome = Outcome(model, errors[-1], evaluations, Habits.of(z, optimism), change, why)
     if job.serving is None:
         return outcome
     rival = job.serving if job.witnessed else refit(job.serving, older)
     scale = np.where(y.var(0) > 0, y.var(0), 1.0)
-    losses = [_losses(model, x[older:], y[older:], scale) for model in (candidate, rival)]
+    losses = [
+        _losses(m, own[older:], y[older:], scale) for m, own in ((candidate, aligned), (rival, x))
+    ]
     blocks = [part.mean() for part in np.array_split(losses[0] - losses[1], min(5, len(losses[0])))]
     return dataclasses.replace(
         outcome,
@@ -139,7 +149,9 @@ def _like(model: Model, x: Array, y: Array, tuning: Tuning) -> list[Problem]:
     """A problem for each of the model's heads, in its scaling."""
     z, targets, outputs = model.inputs.encode(x), model.outputs.encode(y), model.outputs
     return [
-        Problem(z, targets[:, c], c, outputs.owner[c], outputs.is_class[c], tuning)
+        Problem(
+            z, targets[:, c], c, outputs.owner[c], outputs.is_class[c], tuning, model.inputs.columns
+        )
         for c in (head.columns for head in model.heads)
     ]
 
@@ -181,7 +193,7 @@ def _fit(problem: Problem, recipe: Candidate, prior: Prior | None) -> Fit:
     # A few correlated rows understate the noise, which would raise a second alarm.
     trust = min(1.0, len(problem.x) / 3000)
     noise = np.maximum(fit.noise, (1 - trust) * old.noise[:, columns])
-    return Fit(head, noise, fit.score)
+    return dataclasses.replace(fit, head=head, noise=noise)
 
 
 def _with_prior(model: Model, prior: Prior | None) -> Model:

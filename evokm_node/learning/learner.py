@@ -13,6 +13,8 @@ import numpy as np
 
 from evokm_node.arrays import Array, spaced
 from evokm_node.errors import EvokmError, NumericalError
+from evokm_node.features.pipeline import Pipeline
+from evokm_node.features.stream import TrainingStream
 from evokm_node.learning.adoption import conformed
 from evokm_node.learning.contest import Contest, rival
 from evokm_node.learning.diagnosis import frozen_channels
@@ -50,7 +52,10 @@ class Learner:
         self.state, self.window = state, Window(self.layout, self.learning.window)
         self.serving: Model | None = None
         self.scorecard = Scorecard(self.layout)
-        self._inbox, self._again = Queue(self.layout), Queue(self.layout)
+        layout = self.layout
+        self._inbox = Queue(len(layout.measured + layout.outputs))
+        self._again = Queue(len(layout.channels))
+        self._stream = TrainingStream(layout.pipeline, layout.periods, len(layout.outputs))
         self.screen = Screen(self.layout, state, self._announce)
         self._tracker: Tracker | None = None
         self._running: Contest | None = None
@@ -60,10 +65,34 @@ class Learner:
     # Rows
 
     def add(self, t: Array, values: Array) -> None:
-        """Accept rows: stamps (n,), and inputs beside outputs (n, channels)."""
+        """Accept rows: stamps (n,), and measured inputs beside outputs (n, channels)."""
         numbers = self.state.accepted + np.arange(len(t))
+        if rate := self.pipeline.rate:
+            t = np.where(np.isnan(t), numbers / rate, t)
         self.state.accepted += len(t)
         self._inbox.push(np.column_stack([numbers, t, values]))
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """With the delays that have been found."""
+        return self._stream.pipeline
+
+    def _take(self, count: int) -> Array:
+        rows, incomplete = self._stream.push(self._inbox.take(count))
+        self.state.dropped["incomplete"] += incomplete
+        return rows
+
+    def _align(self, pipeline: Pipeline) -> None:
+        """Give the rows that are kept, and all later ones, these delays."""
+        further = np.subtract(pipeline.delays or 0, self.pipeline.delays or 0)
+        self._stream.pipeline = pipeline
+        if further.any():
+            rows = np.vstack([self.window.rows, self._again.take(len(self._again))])
+            rows, covered = self.layout.shifted(rows, further)
+            self.state.dropped["incomplete"] += int((~covered).sum())
+            learned = np.arange(len(rows)) < len(self.window)
+            self.window.replace(rows[covered & learned])
+            self._again.push(rows[covered & ~learned])
 
     @property
     def pending(self) -> int:
@@ -75,9 +104,7 @@ class Learner:
             rows = self._again.take(STEP)
         else:
             self.screen.range.exempt[len(self.layout.inputs) :] = self._class_outputs()
-            rows = self.screen.range.admit(
-                self._inbox.take(STEP), min(WARM_UP, self.learning.min_rows)
-            )
+            rows = self.screen.range.admit(self._take(STEP), min(WARM_UP, self.learning.min_rows))
         rows = self.screen.thawed(rows)
         if len(rows):
             with np.errstate(all="ignore"):
@@ -228,7 +255,8 @@ class Learner:
             state.prior = None  # the new rows have long covered what it knew
         judging = rival(kind, rows, self._tracker, state.prior)
         tuning = dataclasses.replace(self.tuning, seed=self.tuning.seed + state.retunes)
-        job = Job(kind, self.layout, tuning, state.words, rows, *judging, state.prior)
+        layout = dataclasses.replace(self.layout, pipeline=self.pipeline)
+        job = Job(kind, layout, tuning, state.words, rows, *judging, state.prior)
         self._running = Contest(job, reason, dataclasses.replace(state.schedule))
         state.schedule.started(kind)
         self._announce("job_started", job=kind, reason=reason, rows=len(rows))
@@ -272,11 +300,22 @@ class Learner:
             self._announce("job_cancelled", job=self._running.job.kind, reason=reason)
             self.state.schedule, self._running = self._undone(), None
 
+    def _with_found(self, delays: tuple[float, ...]) -> Pipeline:
+        """The pipeline with these delays, as far as the configuration leaves them open."""
+        given, unknown = self.layout.pipeline, self.layout.unknown
+        if not (unknown and delays):
+            return self.pipeline
+        found = np.isin(np.arange(len(delays)), np.concatenate(unknown))
+        return given.with_delays(np.where(found, delays, given.delays))
+
     def _promote(self, model: Model, first: int, figures: dict[str, Any]) -> None:
         """Make `model` the next version. It serves once it has learned the rows from `first` on."""
         self.state.last_version += 1
         self.state.rolled_back_to = 0
-        model = dataclasses.replace(model, version=self.state.last_version, revision=0)
+        self._align(self._with_found(model.pipeline.delays))
+        model = dataclasses.replace(
+            model, version=self.state.last_version, revision=0, pipeline=self.pipeline
+        )
         old = self.serving.describe() if self.serving else None
         figures = figures | {"version": model.version, "old": old, "new": model.describe()}
         self._promotions.append(self._event("promoted", **figures))
@@ -295,7 +334,7 @@ class Learner:
             self.screen.range.known is None
             and len(self.screen.range.held) + len(self._inbox) >= MIN_ROWS
         ):
-            self._learn(self.screen.range.admit(self._inbox.take(WARM_UP), MIN_ROWS))
+            self._learn(self.screen.range.admit(self._take(WARM_UP), MIN_ROWS))
         if (rows := len(self.window) + self.pending) < MIN_ROWS:
             raise EvokmError(f"a search needs at least {MIN_ROWS} rows, and there are {rows}")
         self.state.schedule.owed = "request"
@@ -343,10 +382,10 @@ class Learner:
     # Persistence
 
     def rows(self) -> Array:
-        """Every row that it holds, learned yet or not."""
-        return np.vstack(
-            [self.window.rows, self._again.peek(), *self.screen.range.held, self._inbox.peek()]
-        )
+        """Every row that it holds, learned yet or not, as it was measured."""
+        rows = np.vstack([self.window.rows, self._again.peek(), *self.screen.range.held])
+        measured = self.layout.undone(rows, self.pipeline)
+        return np.vstack([measured, self._stream.waiting, self._inbox.peek()])
 
     def snapshot(self) -> Snapshot:
         tracker = self._tracker
@@ -356,9 +395,12 @@ class Learner:
             tracker.reference if tracker else None,
             self.window.rows,
             self._again.peek(),
-            np.vstack([*self.screen.range.held, self._inbox.peek()]),
+            self._inbox.peek(),
             self.screen.range.known,
             tracker.detector.sums if tracker else None,
+            np.vstack([self.layout.empty(), *self.screen.range.held]),
+            (self._stream.recent, self._stream.done, self._stream.play),
+            self.pipeline.delays,
         )
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -367,7 +409,18 @@ class Learner:
         self._again.push(snapshot.again)
         self._inbox.push(snapshot.inbox)
         self.screen.range.known = snapshot.range
-        self._seen = int(snapshot.inbox[0, NUMBER]) if len(snapshot.inbox) else self.state.accepted
+        stream, held = self._stream, [] if snapshot.held is None else list(snapshot.held)
+        self.screen.range.held = held
+        if snapshot.stream:
+            stream.recent, stream.done, stream.play = snapshot.stream
+        wanted = self._with_found(snapshot.delays)
+        stream.pipeline = dataclasses.replace(wanted, delays=snapshot.delays)
+        self._align(wanted)
+        if not (wanted.sources or wanted.delays):
+            self._inbox.push(stream.waiting, front=True)
+            stream.done = len(stream.recent)
+        unseen = [*held[:1], *stream.waiting[:1], *snapshot.inbox[:1]]
+        self._seen = int(unseen[0][NUMBER]) if unseen else self.state.accepted
         if snapshot.model and snapshot.reference and snapshot.evidence is not None:
             first = int(snapshot.again[0, NUMBER]) if len(snapshot.again) else self._seen
             self._track(snapshot.model, snapshot.reference, first).sums = snapshot.evidence

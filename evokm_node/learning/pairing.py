@@ -10,6 +10,7 @@ from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Sequence
 
+from evokm_node.features.signals import GAP
 from evokm_node.machines.coding import Channel
 
 Slots = tuple[int, ...]  # the channels that a stream carries, counting inputs first
@@ -18,7 +19,6 @@ Sample = tuple[float, Sequence[float]]
 CAPACITY = 50_000  # samples that one stream may be ahead of the others
 RESET = 3  # rising stamps from the past that mean a new clock, not late messages
 LAG = 1000  # rows that wait for the other streams to move to a new clock
-GAP = 5.0  # usual intervals across which a stream is still interpolated
 
 
 class _Stream:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.machines.coding import Channel, Label
 
 NUMBER, TIME, VALUES = 0, 1, slice(2, None)  # t is NaN where the sender gave none
@@ -19,8 +20,20 @@ NUMBER, TIME, VALUES = 0, 1, slice(2, None)  # t is NaN where the sender gave no
 class Layout:
     """A mapping's channels."""
 
-    inputs: tuple[Channel, ...]
+    inputs: tuple[Channel, ...]  # the measured ones, then those that `pipeline` derives
     outputs: tuple[Channel, ...]
+    pipeline: Pipeline = NO_PIPELINE  # as configured
+    unknown: tuple[
+        tuple[int, ...], ...
+    ] = ()  # groups of measured inputs whose delay is to be found
+
+    @property
+    def measured(self) -> tuple[Channel, ...]:
+        return self.inputs[: len(self.inputs) - len(self.pipeline.sources)]
+
+    @property
+    def periods(self) -> list[float | None]:
+        return [channel.period for channel in self.measured]
 
     @cached_property
     def channels(self) -> tuple[Channel, ...]:
@@ -33,23 +46,33 @@ class Layout:
         return rows[:, 2 + len(self.inputs) :]
 
     def table(self, rows: Array, words: list[list[Label]]) -> dict[str, list[Any]]:
-        """Rows as `train:i` takes them. `words` holds each output's text labels."""
-        y = self.y(rows).tolist()
+        """Measured rows as `train:i` takes them. `words` holds each output's text labels."""
+        x, y = (part.tolist() for part in np.hsplit(rows[:, VALUES], [len(self.measured)]))
         return {
             "t": [t if t == t else None for t in rows[:, TIME].tolist()],
-            "x": self.x(rows).tolist(),
+            "x": x,
             "y": [[w[int(v)] if w else v for v, w in zip(row, words, strict=True)] for row in y],
         }
 
     def empty(self) -> Array:
         return np.empty((0, 2 + len(self.channels)))
 
+    def shifted(self, rows: Array, delays: Array) -> tuple[Array, Array]:
+        """The rows with these further delays, and which of them (n,) the others' stamps cover."""
+        x, covered = self.pipeline.aligned(rows[:, TIME], self.x(rows), self.periods, delays)
+        return np.hstack([rows[:, :2], x, self.y(rows)]), covered
+
+    def undone(self, rows: Array, pipeline: Pipeline) -> Array:
+        """The rows as they were measured, before `pipeline`."""
+        rows = self.shifted(rows, np.negative(pipeline.delays))[0]
+        return np.delete(rows, np.s_[2 + len(self.measured) : 2 + len(self.inputs)], axis=1)
+
 
 class Queue:
     """Rows that wait their turn."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._empty = layout.empty()
+    def __init__(self, channels: int) -> None:
+        self._empty = np.empty((0, 2 + channels))
         self._parts: deque[Array] = deque()
         self._length = 0
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from evokm_node.tuning.settings import SettingError
+from evokm_node.errors import SettingError
 
 
 @dataclass(frozen=True)

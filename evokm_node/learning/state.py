@@ -49,3 +49,6 @@ class Snapshot:
     inbox: Array
     range: Array | None
     evidence: Array | None  # the drift detector's sums
+    held: Array | None = None  # by the range guard
+    stream: tuple[Array, int, Array] | None = None  # what the pipeline remembers
+    delays: tuple[float, ...] = ()  # that the rows have

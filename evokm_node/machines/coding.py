@@ -11,6 +11,9 @@ from typing import Any
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.errors import SettingError
+from evokm_node.features.pipeline import Pipeline
+from evokm_node.kernels.columns import Columns
 
 Label = str | int | float | bool
 MAX_CHANNELS = 1024
@@ -103,6 +106,11 @@ class Coding:
     def names(self) -> list[str]:
         return [channel.name for channel in self.channels]
 
+    @property
+    def columns(self) -> Columns:
+        mean, scale, owner = (tuple(a.tolist()) for a in (self.mean, self.scale, self.owner))
+        return Columns(mean, scale, owner, tuple(channel.period for channel in self.channels))
+
     def encode(self, rows: Array) -> Array:
         if not self.plain:
             rows = np.hstack([c.spread(v) for c, v in zip(self.channels, rows.T, strict=True)])
@@ -152,6 +160,13 @@ class Coding:
 
 def numbered(prefix: str, count: int) -> list[Channel]:
     return [Channel(f"{prefix}{index + 1}") for index in range(count)]
+
+
+def with_derived(measured: Sequence[Channel], pipeline: Pipeline) -> list[Channel]:
+    names = pipeline.names([channel.name for channel in measured])
+    if (count := len(measured) + len(names)) > MAX_CHANNELS:
+        raise SettingError("inputs", f"may be {MAX_CHANNELS} with the derived ones, not {count}")
+    return [*measured, *map(Channel, names)]
 
 
 def difference(channels: Sequence[Channel], a: Array, b: Array) -> Array:

@@ -5,40 +5,89 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from evokm_node.arrays import Array, squares
 from evokm_node.kernels.base import Kernel
+from evokm_node.kernels.combined import terms, total
 from evokm_node.machines.linalg import finite, gram, inverse_factor_anyway, whitener
 
 CHUNK = 4096  # rows whose kernel values are held at once
 
 
+def split(kernel: Kernel) -> tuple[Kernel | None, Kernel | None]:
+    """The terms that a machine holds as features, and those that need centres.
+
+    Centres span only what the rows have shown. Features hold all that mechanics allows, so an
+    update can learn a link that has only now begun to move.
+    """
+    if not kernel.physical:
+        return None, kernel
+    primal, dual = ([t for t in terms(kernel) if t.finite == wanted] for wanted in (True, False))
+    return total(primal) if primal else None, total(dual) if dual else None
+
+
 class Basis:
-    """The m functions k(zᵢ, ·) and a constant. A machine's updates all share one."""
+    """A machine's m functions and a constant: any features, then k(zᵢ, ·) for each centre.
 
-    def __init__(self, kernel: Kernel, centres: Array) -> None:
-        self.kernel, self.centres = kernel, centres
-        self.whitener = whitener(kernel, centres)  # (m, m)
-        self.row: Callable[[Array], tuple[Array, float]] = kernel.bind(centres)
+    A machine's updates all share one. Without `features`, every term takes centres.
+    """
 
-    def __reduce__(self) -> tuple[type[Basis], tuple[Kernel, Array]]:
-        return Basis, (self.kernel, self.centres)  # for joblib and copy, which cannot take `row`
+    def __init__(self, kernel: Kernel, centres: Array, features: bool = True) -> None:
+        self.kernel, self._features = kernel, features
+        self.primal, self.dual = split(kernel) if features else (None, kernel)
+        self.centres = centres if self.dual else centres[:0]
+        self.whitener = whitener(self.dual, centres) if self.dual else np.empty((0, 0))
+        # The number of features.
+        self.first = self.primal.features(centres[:0]).shape[1] if self.primal else 0
+
+    def __reduce__(self) -> tuple[type[Basis], tuple[Kernel, Array, bool]]:
+        return Basis, (self.kernel, self.centres, self._features)  # `row` cannot be pickled
+
+    def __len__(self) -> int:
+        return self.first + len(self.centres)
+
+    @cached_property
+    def row(self) -> Callable[[Array], tuple[Array, float]]:
+        """The kernel's `bind`, for a basis without features."""
+        return self.kernel.bind(self.centres)
 
     def __call__(self, x: Array) -> Array:
-        """[K_ℓm 1]: (n, m + 1)."""
-        return np.column_stack([self.kernel(x, self.centres), np.ones(len(x))])
+        """[φ K_ℓm 1]: (n, m + 1)."""
+        design = np.ones((len(x), len(self) + 1))
+        if self.primal:
+            design[:, : self.first] = self.primal.features(x)
+        if self.dual:
+            design[:, self.first : -1] = self.dual(x, self.centres)
+        return design
+
+    def whitened(self, x: Array) -> Array:
+        """(n, m): the features in which the machine is a ridge regression."""
+        dual = [self.dual(x, self.centres) @ self.whitener.T] if self.dual else []
+        return np.hstack([self.primal.features(x), *dual]) if self.primal else dual[0]
+
+    def gradient(self, x: Array) -> Array:
+        """(m, d): each function's slopes at one row."""
+        slopes = [self.dual.gradient(x, self.centres)] if self.dual else []
+        if self.primal:
+            steps = 1e-6 * np.eye(len(x))
+            above, below = np.split(self.primal.features(np.vstack([x + steps, x - steps])), 2)
+            slopes.insert(0, (above - below).T / 2e-6)
+        return np.vstack(slopes)
 
     def unexplained(self, x: Array, design: Array) -> Array:
         """The part of k(x, x) that lies outside the basis: (n,). `design` is `self(x)`."""
-        inside = squares(design[:, :-1] @ self.whitener.T)
-        return np.asarray(np.maximum(self.kernel.diag(x) - inside, 0.0))
+        if self.dual is None:
+            return np.zeros(len(x))
+        inside = squares(design[:, self.first : -1] @ self.whitener.T)
+        return np.asarray(np.maximum(self.dual.diag(x) - inside, 0.0))
 
     def lift(self) -> Array:
         """(m + 1, m + 1): from weights on the whitened features to [α; b]."""
-        lift = np.eye(len(self.centres) + 1)
-        lift[:-1, :-1] = self.whitener.T
+        lift = np.eye(len(self) + 1)
+        lift[self.first : -1, self.first : -1] = self.whitener.T
         return lift
 
 
@@ -67,7 +116,7 @@ class Machine:
 
     def gradient(self, x: Array) -> Array:
         """∂f/∂x at one row: (p, d)."""
-        return np.asarray(self.weights[:-1].T @ self.basis.kernel.gradient(x, self.basis.centres))
+        return np.asarray(self.weights[:-1].T @ self.basis.gradient(x))
 
     def updated(self, x: Array, y: Array) -> Machine:
         """The machine that a fit with these rows added would give, in O(m²) a row.
@@ -92,7 +141,7 @@ class Machine:
 def fit_reduced(basis: Basis, C: float, x: Array, y: Array) -> Machine:
     """Solve equation 2.43 for x (n, d) and y (n, p), in memory that does not grow with n."""
     lift = basis.lift()
-    normal = np.diag(np.append(np.full(len(basis.centres), 1 / C), 0.0))  # b goes unpenalised
+    normal = np.diag(np.append(np.full(len(basis), 1 / C), 0.0))  # b goes unpenalised
     moment = np.zeros((len(lift), y.shape[1]))
     for at in range(0, len(x), CHUNK):
         features = basis(x[at : at + CHUNK]) @ lift
@@ -115,4 +164,6 @@ def solve_full(kernel: Kernel, C: float, x: Array, y: Array) -> Array:
 def fit_full(kernel: Kernel, C: float, x: Array, y: Array) -> Machine:
     """The full machine. Its variance is the reduced one's with every row a centre."""
     reduced = fit_reduced(Basis(kernel, x), C, x, y)
+    if reduced.basis.primal:  # the same function, in other coordinates
+        return reduced
     return dataclasses.replace(reduced, weights=solve_full(kernel, C, x, y))

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
+from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.lssvm import CHUNK, Machine
 from evokm_node.machines.row import RowPredictor
@@ -34,6 +35,30 @@ class Head:
     machine: Machine
     columns: Array
     familiar: float  # the leverage up to which its errors are mostly noise
+    # (2, columns): a tame answer, and the leverage at which the head gives it half of the say.
+    fallback: Array | None = None
+
+    def assess(self, z: Array) -> tuple[Array, Array]:
+        """Scores (n, columns) and leverage (n,)."""
+        scores, leverage = self.machine.assess(z)
+        if self.fallback is not None:
+            tame, half = self.fallback
+            scores = tame + (scores - tame) / (1 + (leverage[:, None] / half) ** 2)
+        return scores, leverage
+
+    def predict(self, z: Array) -> Array:
+        if self.fallback is None:
+            return self.machine.predict(z)
+        starts = range(0, max(1, len(z)), CHUNK)
+        return np.concatenate([self.assess(z[at : at + CHUNK])[0] for at in starts])
+
+    def gradient(self, z: Array) -> Array:
+        """∂scores/∂z at one row: (columns, input columns)."""
+        if self.fallback is None:
+            return self.machine.gradient(z)
+        steps = 1e-5 * np.eye(len(z))
+        above, below = np.split(self.predict(np.vstack([z + steps, z - steps])), 2)
+        return np.asarray((above - below).T / 2e-5)
 
     @property
     def novel(self) -> float:
@@ -52,6 +77,28 @@ class Model:
     box: Array  # (2, input columns): the least and the greatest values learned from
     version: int = 0
     revision: int = 0
+    pipeline: Pipeline = NO_PIPELINE  # how `inputs` come from the measured ones
+    doubt: float = 0.0  # for an arm, the factor in `noise[1]` that tuning/caution.py explains
+
+    @property
+    def measured(self) -> list[str]:
+        """The names of the inputs that are not derived from others."""
+        return self.inputs.names[: len(self.inputs.names) - len(self.pipeline.sources)]
+
+    @property
+    def measured_periods(self) -> list[float | None]:
+        return [channel.period for channel in self.inputs.channels[: len(self.measured)]]
+
+    def features(self, x: ArrayLike, t: ArrayLike | None = None) -> Array:
+        """What `predict` takes, for measured inputs x in time order and their stamps t in seconds.
+
+        The derived inputs are added, and each row is aligned with outputs stamped at its time.
+        """
+        rows, count = np.atleast_2d(np.asarray(x, float)), len(self.measured)
+        stamps = None if t is None else np.asarray(t, float)
+        if rows.shape[1:] != (count,) or (stamps is not None and stamps.shape != (len(rows),)):
+            raise EvokmError(f"the model measures {count} inputs, and each row has one stamp")
+        return self.pipeline(stamps, rows, self.measured_periods)[0]
 
     def predict(self, x: ArrayLike) -> Array:
         """Outputs (n, outputs) for inputs (n, inputs), or (outputs,) for one row."""
@@ -84,6 +131,8 @@ class Model:
         if len(self.heads) > 1 or not (self.inputs.plain and self.outputs.plain):
             return None
         head, bounds = self.heads[0], self.bounds()
+        if head.machine.basis.primal or head.fallback is not None:
+            return None
         return RowPredictor(head.machine, self.inputs, self.outputs, self.noise, bounds, head.novel)
 
     def jacobian(self, x: ArrayLike) -> Array:
@@ -123,14 +172,14 @@ class Model:
     def scores(self, z: Array) -> Array:
         scores = np.empty((len(z), len(self.outputs.owner)))
         for head in self.heads:
-            scores[:, head.columns] = head.machine.predict(z)
+            scores[:, head.columns] = head.predict(z)
         return scores
 
     def gradient(self, z: Array) -> Array:
         """∂scores/∂z at one row: (f, input columns)."""
         slopes = np.empty((len(self.outputs.owner), len(z)))
         for head in self.heads:
-            slopes[head.columns] = head.machine.gradient(z)
+            slopes[head.columns] = head.gradient(z)
         return slopes
 
     def assess(self, z: Array, strict: bool = False) -> tuple[Array, Array, Array]:
@@ -141,7 +190,7 @@ class Model:
         scores, leverage = np.empty((2, len(z), len(self.outputs.owner)))
         novel = self.outside(z)
         for head in self.heads:
-            scores[:, head.columns], own = head.machine.assess(z)
+            scores[:, head.columns], own = head.assess(z)
             leverage[:, head.columns] = own[:, None]
             novel |= own > (head.familiar if strict else head.novel)
         return scores, self.noise[0] + self.noise[1] * leverage, novel
@@ -158,7 +207,7 @@ class Model:
     def updated(self, z: Array, targets: Array) -> Model:
         """The next revision, which has learned these rows too."""
         heads = tuple(
-            Head(head.machine.updated(z, targets[:, head.columns]), head.columns, head.familiar)
+            dataclasses.replace(head, machine=head.machine.updated(z, targets[:, head.columns]))
             for head in self.heads
         )
         box = np.array([np.minimum(self.box[0], z.min(0)), np.maximum(self.box[1], z.max(0))])
@@ -167,7 +216,10 @@ class Model:
     def _rows(self, x: ArrayLike) -> Array:
         rows, count = np.atleast_2d(np.asarray(x, float)), len(self.inputs.channels)
         if rows.ndim != 2 or rows.shape[1] != count:
-            raise EvokmError(f"the model takes rows of {count} inputs, not shape {np.shape(x)}")
+            hint = "; `features` adds the derived ones" * bool(self.pipeline.sources)
+            raise EvokmError(
+                f"the model takes rows of {count} inputs, not shape {np.shape(x)}{hint}"
+            )
         if not np.isfinite(rows).all():
             raise EvokmError("the inputs hold NaN or infinity")
         return rows

@@ -12,10 +12,15 @@ from evokm_node import archive
 from evokm_node.archive import DamagedError, Record
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
+from evokm_node.features.pipeline import KINDS, NO_PIPELINE, Pipeline
+from evokm_node.kernels.base import Kernel
+from evokm_node.kernels.combined import Select
 from evokm_node.kernels.text import parse_kernel
 from evokm_node.machines.coding import MAX_CHANNELS, MAX_CLASSES, Channel, Coding
-from evokm_node.machines.lssvm import Basis, Machine
+from evokm_node.machines.lssvm import Basis, Machine, split
 from evokm_node.machines.model import Head, Model
+
+_NUMBERS = ("smoothing", "deadband", "rate")
 
 
 def save(model: Model, path: Path) -> None:
@@ -30,7 +35,9 @@ def load(path: Path) -> Model:
 
 
 def encode(model: Model) -> bytes:
-    return archive.encode(to_record(model))
+    """In format 1 if that can hold it, so that programs written for format 1 go on reading it."""
+    record = to_record(model)
+    return archive.encode(record, 2 if "pipeline" in record else 1)
 
 
 def decode(data: bytes, like: Model | None = None) -> Model:
@@ -38,7 +45,7 @@ def decode(data: bytes, like: Model | None = None) -> Model:
 
 
 def to_record(model: Model) -> Record:
-    return {
+    record: Record = {
         "kind": "model",
         "version": model.version,
         "revision": model.revision,
@@ -59,6 +66,31 @@ def to_record(model: Model) -> Record:
             for head in model.heads
         ],
     }
+    nodes = [node for head in model.heads for node in head.machine.basis.kernel.walk()]
+    if (
+        model.pipeline != NO_PIPELINE
+        or model.doubt
+        or any(n.physical or (isinstance(n, Select) and not model.inputs.plain) for n in nodes)
+    ):
+        record |= {"pipeline": pipeline_record(model.pipeline), "doubt": model.doubt}
+        for own, head in zip(record["heads"], model.heads, strict=True):
+            own["fallback"] = head.fallback
+    return record
+
+
+def pipeline_record(pipeline: Pipeline) -> Record:
+    return {key: getattr(pipeline, key) for key in (*KINDS, *_NUMBERS, "delays")}
+
+
+def pipeline_from(record: Record, inputs: int) -> Pipeline:
+    """`inputs` counts the derived ones too."""
+    kinds: Record = {kind: tuple(map(int, record[kind])) for kind in KINDS}
+    numbers: Record = {key: record[key] and float(record[key]) for key in _NUMBERS}
+    pipeline = Pipeline(**kinds, **numbers, delays=tuple(map(float, record["delays"])))
+    measured = range(inputs - len(pipeline.sources))
+    if not set(pipeline.sources) <= set(measured) or len(pipeline.delays) not in (0, len(measured)):
+        raise ValueError("its pipeline does not fit its inputs")
+    return pipeline
 
 
 def from_record(record: Record, like: Model | None = None) -> Model:
@@ -70,14 +102,20 @@ def from_record(record: Record, like: Model | None = None) -> Model:
         d, f = len(inputs.owner), len(outputs.owner)
         known = [head.machine.basis for head in like.heads] if like else []
         with np.errstate(all="ignore"):
-            heads = tuple(_head(head, d, known) for head in record["heads"])
+            heads = tuple(_head(h, inputs, known, "pipeline" in record) for h in record["heads"])
         if sorted(np.concatenate([head.columns for head in heads])) != list(range(f)):
             raise ValueError("its machines do not cover its outputs")
         noise, box = _array(record["noise"], 2, f), _array(record["box"], 2, d)
         if (noise < 0).any() or inputs.is_class.any():
             raise ValueError("a variance is negative or an input is a class")
         version, revision = int(record["version"]), int(record["revision"])
-        return Model(inputs, outputs, heads, noise, box, version, revision)
+        model = Model(inputs, outputs, heads, noise, box, version, revision)
+        if "pipeline" not in record:
+            return model
+        if not 0 <= (doubt := float(record["doubt"])) < np.inf:
+            raise ValueError("its doubt is no factor")
+        pipeline = pipeline_from(record["pipeline"], len(inputs.channels))
+        return dataclasses.replace(model, pipeline=pipeline, doubt=doubt)
     except EvokmError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
@@ -121,17 +159,31 @@ def _coding(record: Record) -> Coding:
     return Coding(channels, mean, scale)
 
 
-def _head(record: Record, inputs: int, known: list[Basis]) -> Head:
-    m, columns, C = len(record["centres"]), record["columns"], float(record["C"])
-    if columns.dtype.kind != "i" or columns.ndim != 1 or not 0 < C < np.inf or m == 0:
+def _head(record: Record, inputs: Coding, known: list[Basis], format_2: bool) -> Head:
+    columns, C = record["columns"], float(record["C"])
+    kernel = parse_kernel(record["kernel"])
+    kernel = (kernel if format_2 else _by_columns(kernel)).over(inputs.columns)
+    centres = _array(record["centres"], len(record["centres"]), len(inputs.owner))
+    empty = not len(centres) and split(kernel)[1]
+    if columns.dtype.kind != "i" or columns.ndim != 1 or not 0 < C < np.inf or empty:
         raise ValueError("a machine is malformed")
-    centres = _array(record["centres"], m, inputs)
-    weights = _array(record["weights"], m + 1, len(columns))
-    root = _array(record["root"], m + 1, m + 1)
-    kernel = parse_kernel(record["kernel"]).sized(inputs)
+    if record["root"].size < len(centres) ** 2:  # so the file's size bounds the factorisation's
+        raise ValueError("a machine has more centres than weights")
     same = (b for b in known if b.kernel == kernel and np.array_equal(b.centres, centres))
-    basis = next(same, None) or Basis(kernel, centres)
-    return Head(Machine(basis, C, weights, root), columns, float(record["familiar"]))
+    basis = next(same, None)
+    basis = Basis(kernel, centres) if basis is None else basis
+    weights = _array(record["weights"], len(basis) + 1, len(columns))
+    root = _array(record["root"], len(basis) + 1, len(basis) + 1)
+    fallback = record["fallback"] if format_2 else None
+    if fallback is not None and (_array(fallback, 2, len(columns))[1] <= 0).any():
+        raise ValueError("a fallback is malformed")
+    return Head(Machine(basis, C, weights, root), columns, float(record["familiar"]), fallback)
+
+
+def _by_columns(kernel: Kernel) -> Kernel:
+    """In format 1, `select` counts an angle's sine and cosine as two inputs."""
+    kernel = kernel.with_children(*map(_by_columns, kernel.children))
+    return dataclasses.replace(kernel, encoded=True) if isinstance(kernel, Select) else kernel
 
 
 def _array(value: Any, *shape: int) -> Array:

@@ -12,7 +12,8 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.kernels.base import Kernel
-from evokm_node.machines.linalg import finite, gram, inverse_factor, whitener
+from evokm_node.machines.linalg import finite, gram, inverse_factor
+from evokm_node.machines.lssvm import Basis
 
 Folds = Sequence[Array] | None
 
@@ -47,7 +48,7 @@ def validate_reduced(
     kernel: Kernel, Cs: Array, x: Array, y: Array, folds: Folds, centres: Array
 ) -> Array:
     """The sums over all rows are formed once, and each fold's share is subtracted."""
-    features = finite(kernel(x, centres) @ whitener(kernel, centres).T)
+    features = finite(Basis(kernel, centres).whitened(x))
     features -= features.mean(0)
     level = y.mean(0)
     y = y - level

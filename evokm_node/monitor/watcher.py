@@ -67,7 +67,9 @@ class Watcher:
                 del errors[: POINTS // 2 : 2]
         if status["version"]:
             began = time.perf_counter()
-            self._ask(f"{name}/predict:io", x=[0.0] * len(status["inputs"]))
+            self._ask(
+                f"{name}/predict:io", x=[0.0] * len(status["inputs"] + status.get("derived", []))
+            )
             latencies.append(time.perf_counter() - began)
         probes = (len(counts) - 1) * bool(status["version"])
         trace = None if status.get("follows") else self._ask("cmd:i", op="trace", mapping=name)

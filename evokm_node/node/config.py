@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import difflib
+import math
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -13,23 +16,28 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    SerializerFunctionWrapHandler,
     StrictInt,
     ValidationError,
     ValidationInfo,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
-from evokm_node.errors import EvokmError
+from evokm_node.errors import EvokmError, SettingError
+from evokm_node.features.pipeline import KEYS, SMOOTHING, Pipeline
+from evokm_node.kernels.columns import Columns
 from evokm_node.kernels.text import parse_kernel
 from evokm_node.learning.adoption import conformed
 from evokm_node.learning.rows import Layout
 from evokm_node.learning.settings import Learning
-from evokm_node.machines.coding import MAX_CHANNELS, Channel, numbered
+from evokm_node.machines.coding import MAX_CHANNELS, Channel, numbered, with_derived
 from evokm_node.machines.model import Model
 from evokm_node.node import yaml_text
 from evokm_node.text_files import read_text
-from evokm_node.tuning.settings import SettingError, Tuning
+from evokm_node.tuning import urdf
+from evokm_node.tuning.settings import Tuning
 from evokm_ports import Keys, PortError, wire
 from evokm_ports.sockets import default_name_server, split_endpoint
 
@@ -60,6 +68,17 @@ File = Annotated[Path, AfterValidator(_beside_file)]
 Positive = Annotated[float, Field(gt=0)]
 
 
+def _seconds(value: Any) -> Any:
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        if value == "auto" or (type(value) is not bool and math.isfinite(value := float(value))):
+            return value
+    raise ValueError(f"must be seconds or auto, not {wire.show(value)}")
+
+
+Seconds = Annotated[float | Literal["auto"], BeforeValidator(_seconds)]
+Picks = Annotated[list[StrictInt | str], BeforeValidator(lambda v: v if type(v) is list else [v])]
+
+
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -88,6 +107,12 @@ class ChannelConfig(_Section):
 class SourceConfig(_Section):
     port: PortName | None = None  # without one: whichever port is connected from outside
     channels: Annotated[list[StrictInt | str], Field(min_length=1)] | None = None
+    offset: Seconds = 0.0  # added to its stamps, to bring them onto the other sources' clock
+    delay: Seconds = 0.0  # how late it stamps its readings
+
+    @model_serializer(mode="wrap")
+    def _without_zeros(self, plain: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in plain(self).items() if value != 0}
 
     @field_validator("channels")
     @classmethod
@@ -110,6 +135,14 @@ class MappingConfig(_Section):
     outputs: list[ChannelConfig]
     input_from: Sources = []
     target_from: Sources = []
+    derive: Picks = []
+    derive_twice: Picks = []
+    past: Picks = []
+    direction: Picks = []
+    smoothing: Positive = SMOOTHING
+    deadband: float = 0.0
+    rate: Positive | None = None
+    delay: Seconds = 0.0
     max_gap: Positive | None = None
     silence: Positive = 2.0
     learning: Learning = Learning()
@@ -165,23 +198,56 @@ class MappingConfig(_Section):
     @field_validator("tuning")
     @classmethod
     def _fitting(cls, tuning: Tuning, info: ValidationInfo) -> Tuning:
-        if tuning.kernel is not None:
-            try:
-                kernel = parse_kernel(tuning.kernel)
-                if "inputs" in info.data:
-                    kernel.sized(sum(2 if c.period else 1 for c in info.data["inputs"]))
-            except EvokmError as error:
-                raise SettingError("kernel", str(error)) from None
+        if tuning.urdf:
+            tuning = dataclasses.replace(tuning, urdf=str(_beside_file(Path(tuning.urdf), info)))
         if "outputs" in info.data:
             tuning.grouped(len(info.data["outputs"]))
         if tuning.preset:  # a window keeps its order, so here the folds do the shuffling
             tuning = dataclasses.replace(tuning, folds=tuning.folds or "shuffled")
         return tuning.resolved()
 
-    @property
+    @model_validator(mode="after")
+    def _consistent(self) -> MappingConfig:
+        sources, inputs = self.input_from + self.target_from, self.layout.inputs
+        if self.input_from and self.target_from and all(s.offset == "auto" for s in sources):
+            raise SettingError("target_from", "must keep its clock: not every offset can be auto")
+        if self.tuning.kernel is not None:
+            try:
+                parse_kernel(self.tuning.kernel).over(Columns.unscaled([c.period for c in inputs]))
+            except EvokmError as error:
+                raise SettingError("tuning.kernel", str(error)) from None
+        if (self.tuning.joints or 0) > len(inputs):
+            raise SettingError("tuning.joints", f"cannot exceed the {len(inputs)} inputs")
+        return self
+
+    @cached_property
     def layout(self) -> Layout:
-        sides = self.inputs, self.outputs
-        return Layout(*(tuple(Channel(c.name, c.period) for c in side) for side in sides))
+        inputs, outputs = (
+            [Channel(c.name, c.period) for c in side] for side in (self.inputs, self.outputs)
+        )
+        settings, unknown = {key: getattr(self, key) for key in KEYS}, self._unknown_delays()
+        settings["delay"] = self.delay or ("auto" if unknown else 0.0)
+        pipeline = Pipeline.named([channel.name for channel in inputs], **settings)
+        return Layout(tuple(with_derived(inputs, pipeline)), tuple(outputs), pipeline, unknown)
+
+    def _unknown_delays(self) -> tuple[tuple[int, ...], ...]:
+        """For each delay that is to be found, the inputs that it moves against the outputs."""
+        every, first = tuple(range(len(self.inputs))), 0
+        groups = [every] * ("auto" in (self.delay, *(s.delay for s in self.target_from)))
+        for key, sources in (("input_from", self.input_from), ("target_from", self.target_from)):
+            for source in sources:
+                own = every[first : first + len(source.channels or every)]
+                first += len(own)
+                if source.delay != "auto":
+                    continue
+                if len(sources) > 1 and (key == "target_from" or not source.channels):
+                    raise SettingError(
+                        key,
+                        "can find the delay of its only source, or of input sources that list "
+                        "their channels: give this one in seconds",
+                    )
+                groups += [own] * (key == "input_from" and own not in groups)
+        return tuple(groups)
 
 
 class Config(_Section):
@@ -211,12 +277,20 @@ def load(path: Path) -> Config:
 
 
 def check_files(config: Config) -> None:
-    """Raises unless the key and the models that it names can be used."""
+    """Raises unless the key, the models and the URDF files that it names can be used."""
     if config.keys:
         Keys.load(config.keys)
     for mapping in config.mappings.values():
         if mapping.model:
             conformed(Model.load(mapping.model), mapping.layout)
+    check_urdfs(config)
+
+
+def check_urdfs(config: Config) -> None:
+    for mapping in config.mappings.values():
+        if path := mapping.tuning.urdf:
+            names = [channel.name for channel in mapping.inputs]
+            urdf.read_body(path, mapping.tuning.urdf_joints, names, mapping.tuning.joints)
 
 
 def parse(text: str, path: Path = Path("config.yaml")) -> Config:
@@ -238,7 +312,7 @@ def _explain(fault: Any, lines: dict[yaml_text.Place, int]) -> str:
     place, cause = tuple(fault["loc"]), fault.get("ctx", {}).get("error")
     problem = f"{fault['msg'][0].lower()}{fault['msg'][1:]}, not {wire.show(fault['input'])}"
     if isinstance(cause, SettingError):
-        place, problem = (*place, cause.key), cause.problem
+        place, problem = (*place, *cause.key.split(".")), cause.problem
     elif cause:
         problem = str(cause)
     elif fault["type"] == "missing":

@@ -12,7 +12,7 @@ from evokm_node.learning.learner import Learner
 from evokm_node.machines.coding import Label
 from evokm_node.node.config import MappingConfig
 from evokm_node.node.ledger import Ledger, Ticket
-from evokm_node.node.requests import labelled, training_rows
+from evokm_node.node.requests import labelled, needs_stamps, training_rows
 from evokm_ports import PortError
 from evokm_ports.wire import Message, show
 
@@ -22,6 +22,7 @@ class Intake:
         self._learner, self._ledger = learner, ledger
         self._classes = config.tuning.task == "classification"
         self._widths = len(config.inputs), len(config.outputs)
+        self._unstamped = needs_stamps(config.layout.pipeline)
         limits = [channel.limits for channel in config.inputs + config.outputs]
         self._limits = None
         if any(limits):
@@ -35,6 +36,8 @@ class Intake:
             return {"accepted": counts[0], "rejected": counts[1], "duplicate": True}, True
         words = self._words()
         batch = training_rows(body, *self._widths, words)
+        if self._unstamped and np.isnan(batch.rows[:, 0]).any():
+            raise PortError("bad_request", self._unstamped)
         self._learner.state.words = words or self._learner.state.words
         accepted = self.admit(batch.rows, batch.rejected, ticket)
         reply: Message = {"accepted": accepted, "rejected": batch.rejected.total()}
@@ -55,7 +58,9 @@ class Intake:
             beyond = (rows[:, 1:] < self._limits[0]) | (rows[:, 1:] > self._limits[1])
             bad = beyond.any(1)
             if (bad & ~np.append(self._beyond, bad[:-1])).any():
-                channels = np.flatnonzero(beyond.any(0)).tolist()
+                layout, places = self._learner.layout, np.flatnonzero(beyond.any(0))
+                derived = len(layout.pipeline.sources)  # these lie between inputs and outputs
+                channels = (places + derived * (places >= self._widths[0])).tolist()
                 self._learner.screen.fault("out_of_limits", channels, rows=int(bad.sum()))
             rejected["out_of_limits"] += int(bad.sum())
             rows, self._beyond = rows[~bad], bool(bad[-1])

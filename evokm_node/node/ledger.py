@@ -66,7 +66,7 @@ class Ledger:
                 self._receipts[client] = {int(seq): rest for seq, *rest in receipts}
         for record in found.journal:
             rows = record["rows"]
-            if rows.shape[1] == 1 + len(learner.layout.channels):
+            if rows.shape[1] == 1 + len(learner.layout.measured + learner.layout.outputs):
                 learner.state.accepted = max(learner.state.accepted, record["first"])
                 learner.state.words = record.get("words", learner.state.words)
                 self._apply(record)
@@ -139,7 +139,8 @@ class Ledger:
                 damaged[self.store.path / self.store.model_name(number)] = str(error)
 
     def _check(self, stored: Layout) -> None:
-        if stored != self._learner.layout:
+        layout = self._learner.layout
+        if (stored.inputs, stored.outputs) != (layout.inputs, layout.outputs):
             raise EvokmError(
                 f"the state in {self.store.path} is for {_spell(stored)}, but the configuration "
                 f"has {_spell(self._learner.layout)}. Put the configuration back, or move that "

@@ -18,7 +18,10 @@ from evokm_ports.wire import Message
 
 log = logging.getLogger("evokm")
 
-_TROUBLE = ("fault", "drift", "job_failed", "storage_failed", "damaged", "source_silent")
+_TROUBLE = (
+    *("fault", "drift", "job_failed", "storage_failed", "damaged"),
+    *("source_silent", "input_stale", "clock_skew"),
+)
 
 
 class Mapping:
@@ -27,7 +30,7 @@ class Mapping:
     ) -> None:
         self.name, self.prefix, self.config, self.history = name, prefix, config, history
         self.network = network
-        self._predictor = Predictor(network, prefix, config)
+        self._predictor = Predictor(network, prefix, config, self.announce)
         self._events = network.output(f"{prefix}/events:o")
         self._models = network.output(f"{prefix}/model:o", queue=4)
         self._models.on_reader = self._publish_model  # so a late joiner gets the current one
@@ -77,6 +80,7 @@ class Mapping:
 
     def status(self) -> Message:
         model, layout = self.model, self.config.layout
+        pipeline = model.pipeline if model else layout.pipeline
         ports = (p for name, p in self.network.ports.items() if name.startswith(self.prefix + "/"))
         return {
             "version": model.version if model else 0,
@@ -86,7 +90,10 @@ class Mapping:
             "drifts": 0,
             "retunes": 0,
             "faults": 0,
-            "inputs": [channel.name for channel in layout.inputs],
+            "inputs": [channel.name for channel in layout.measured],
+            "derived": [channel.name for channel in layout.inputs[len(layout.measured) :]],
+            "delay": pipeline.delay,
+            "pipeline": model_file.pipeline_record(pipeline),
             "outputs": [channel.name for channel in layout.outputs],
             "periods": {c.name: c.period for c in layout.channels if c.period},
             "classes": {c.name: c.labels for c in model.outputs.channels if c.labels}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import isfinite
 from typing import Any
 
@@ -10,8 +10,8 @@ import numpy as np
 
 from evokm_node.machines.model import Model
 from evokm_node.node.config import MappingConfig
-from evokm_node.node.picker import Picker
-from evokm_node.node.requests import checked, flaw, is_batch, stamp
+from evokm_node.node.live_inputs import LiveInputs
+from evokm_node.node.requests import checked, flaw, is_batch
 from evokm_ports import Network, PortError, Request
 from evokm_ports.wire import MAX_BYTES, Message
 
@@ -20,12 +20,15 @@ MAX_BATCHES = 16
 
 
 class Predictor:
-    def __init__(self, network: Network, prefix: str, config: MappingConfig) -> None:
+    def __init__(
+        self, network: Network, prefix: str, config: MappingConfig, announce: Callable[..., object]
+    ) -> None:
         self.model: Model | None = None
-        self._loop, self._inputs = network.loop, len(config.inputs)
+        self._loop, self._inputs = network.loop, len(config.layout.inputs)
         self._names = [channel.name for channel in config.outputs]
-        self._picker = Picker(config.inputs, config.input_from)
-        self._newest: dict[int, float] = {}  # of each input, which may come from several ports
+        self._live = LiveInputs(config, announce)
+        derived = ", ".join(c.name for c in config.layout.inputs[len(config.inputs) :])
+        self._hint = f" (the measured inputs, then {derived})" if derived else ""
         self._batches = 0
         network.input(f"{prefix}/predict:io", self._predict, read_only=True)
         network.input(f"{prefix}/predict:i", self._stream, latest=True)
@@ -39,7 +42,7 @@ class Predictor:
         if (found := flaw(x, self._inputs, "x")) is None:
             return self._answer(x, body)
         if not is_batch(x):
-            raise PortError("bad_request", found[1])
+            raise PortError("bad_request", found[1] + self._hint)
         values = len(x) * len(self._names) * (2 + self._inputs * bool(body.get("jacobian")))
         if 10 * values > MAX_BYTES or self._batches >= MAX_BATCHES:
             raise PortError("too_large", "the reply would be too large, or too many batches wait")
@@ -50,12 +53,10 @@ class Predictor:
         return None
 
     def _stream(self, request: Request) -> Message:
-        stamp(request.body.get("t"))
-        slots, values = self._picker.pick(request)
-        self._newest.update(zip(slots, checked(values, len(slots), "data"), strict=True))
-        if len(self._newest) < self._inputs or (self.model is None and request.source):
+        x = self._live.take(request)
+        if x is None or (self.model is None and request.source):
             return {}
-        answer = self._answer([self._newest[slot] for slot in range(self._inputs)], request.body)
+        answer = self._answer(x, request.body)
         self._out.write(answer, data=answer["y"], names=self._names)
         return answer
 

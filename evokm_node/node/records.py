@@ -34,12 +34,17 @@ def _to_prior(record: Record | None) -> Prior | None:
 
 
 def from_layout(layout: Layout) -> Record:
-    return dataclasses.asdict(layout)
+    return dataclasses.asdict(layout) | {"pipeline": model_file.pipeline_record(layout.pipeline)}
 
 
 def to_layout(record: Record) -> Layout:
-    sides = record["inputs"], record["outputs"]
-    return Layout(*(tuple(map(model_file.channel_from, side)) for side in sides))
+    inputs, outputs = (
+        tuple(map(model_file.channel_from, record[s])) for s in ("inputs", "outputs")
+    )
+    if "pipeline" not in record:  # format 1
+        return Layout(inputs, outputs)
+    pipeline = model_file.pipeline_from(record["pipeline"], len(inputs))
+    return Layout(inputs, outputs, pipeline, tuple(map(tuple, record["unknown"])))
 
 
 def from_snapshot(snapshot: Snapshot) -> Record:
@@ -66,7 +71,11 @@ def to_snapshot(record: Record) -> Snapshot:
         "frozen": dict(state["frozen"]),
         "dropped": Counter(state["dropped"]),
     }
-    models: Record = {"model": model, "reference": _to_model(record["reference"], model)}
+    models: Record = {
+        "delays": tuple(record.get("delays", ())),
+        "model": model,
+        "reference": _to_model(record["reference"], model),
+    }
     restored: Any = State(**(state | fields))
     return Snapshot(**(record | models | {"state": restored}))
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
+from evokm_node.features.pipeline import Pipeline
 from evokm_node.machines.coding import MAX_CLASSES, MAX_VALUE, Label
 from evokm_ports import PortError
 from evokm_ports.wire import Message, show
@@ -66,6 +67,13 @@ def is_batch(x: Any) -> bool:
 
 def stamp(t: Any) -> float:
     return nan if t is None else float(checked([t], 1, "t")[0])
+
+
+def needs_stamps(pipeline: Pipeline) -> str | None:
+    """What to say of a row without a stamp, if the pipeline cannot take one."""
+    if pipeline.timed and not pipeline.rate:
+        return f"'t' is missing, and {pipeline.timed} needs it: send it, or set the mapping's rate"
+    return None
 
 
 def labelled(y: Any, words: list[list[Label]]) -> Any:

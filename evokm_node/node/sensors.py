@@ -11,6 +11,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.learning.pairing import Pairer
+from evokm_node.node.clocks import Clocks
 from evokm_node.node.config import MappingConfig
 from evokm_node.node.picker import Picker
 from evokm_node.node.requests import flaw, stamp
@@ -31,7 +32,8 @@ class Sensors:
         """`labels` turns text labels among these outputs into numbers."""
         self._accept, self._announce, self._labels = accept, announce, labels
         self._silence = config.silence
-        self._pairer = Pairer(config.layout.channels, len(config.inputs), config.max_gap)
+        layout, self._clocks = config.layout, Clocks(config, announce)
+        self._pairer = Pairer(layout.measured + layout.outputs, len(config.inputs), config.max_gap)
         self._heard: dict[str, float] = {}
         self._silent: set[str] = set()
         sides = (
@@ -63,8 +65,14 @@ class Sensors:
         if found:
             pairer.unmatched[found[0]] += 1
             raise PortError("bad_request", found[1])
+        sender = request.source or str(request.body.get("source", port))[:255]
+        common = self._clocks.stamp("target" if first else "input", sender, t)
+        if common is None:
+            pairer.unmatched["no_partner"] += 1
+            return {"paired": 0}
         resets = pairer.resets
-        rows = pairer.add(tuple(first + slot for slot in slots), t, values)
+        rows = pairer.add(tuple(first + slot for slot in slots), common, values)
+        self._clocks.watch(sender, common, bool(rows))
         if pairer.resets > resets:
             self._announce("clock_reset", source=source, reason="stamps jumped back", stamp=t)
         if rows:

@@ -18,10 +18,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evokm_node import archive
-from evokm_node.archive import DamagedError, Record
+from evokm_node.archive import FORMAT, DamagedError, Record
 from evokm_node.errors import EvokmError
 
-FORMAT = 1
 SYNC = 1.0  # seconds between group commits
 SEGMENTS, MODELS, DAMAGED = 3, 5, 5  # how many are kept
 _SEGMENT = re.compile(r"(\d+)-v(\d+)\.log")
@@ -37,14 +36,14 @@ class StateFolder:
         self._lock = os.open(path, os.O_RDONLY)  # the kernel frees it however we end
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            check_format(path)
+            found = check_format(path)
         except BlockingIOError:
             os.close(self._lock)
             raise EvokmError(f"the state folder {path} is in use by another node") from None
         except EvokmError:
             os.close(self._lock)
             raise
-        if not (path / "format.json").exists():
+        if found != FORMAT:
             with contextlib.suppress(OSError):  # each store will report it
                 archive.write(path / "format.json", json.dumps({"format": FORMAT}).encode())
         self._closing = threading.Event()
@@ -70,16 +69,17 @@ class StateFolder:
                 store.sync()
 
 
-def check_format(path: Path) -> None:
+def check_format(path: Path) -> int | None:
     """A missing or unreadable marker is no obstacle: every record carries its format too."""
     try:
         found = json.loads((path / "format.json").read_bytes())["format"]
     except (OSError, ValueError, KeyError, TypeError):
-        return
-    if found != FORMAT:
+        return None
+    if found not in range(1, FORMAT + 1):
         raise EvokmError(
-            f"{path} has format {found} and this release reads {FORMAT}: upgrade evokm"
+            f"{path} has format {found} and this release reads up to {FORMAT}: upgrade evokm"
         )
+    return int(found)
 
 
 @dataclass

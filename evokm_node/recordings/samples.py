@@ -41,6 +41,7 @@ class Samples:
     left_out: Counter[str] = field(default_factory=Counter)
     first: dict[str, str] = field(default_factory=dict)  # where each reason first applied
     header: list[str] = field(default_factory=list)  # the names of all columns, chosen or not
+    source: Recording | None = None  # of the inputs
 
     def labelled(self) -> Any:
         """y, with text labels in place of their indices."""
@@ -188,4 +189,11 @@ def _paired(x: Side, y: Side, result: Samples) -> Array:
         - pairer.unmatched["gap"],
     }
     result.left_out += Counter(counts)
+    ours, theirs = (part.recording.time for part in (x, y))
+    if not paired and ours is not None and theirs is not None and x.recording is not y.recording:
+        apart = float(np.nanmin(ours) - np.nanmin(theirs))
+        raise EvokmError(
+            f"{x.recording.source} has no rows at the times of {y.recording.source}: the stamps "
+            f"are {abs(apart):.6g} s apart. Give --offset {apart:.10g}, or --offset auto"
+        )
     return np.array(paired).reshape(-1, 1 + len(x.names) + len(y.names))

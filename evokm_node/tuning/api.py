@@ -11,12 +11,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evokm_node.arrays import Array
-from evokm_node.errors import EvokmError
-from evokm_node.machines.coding import MAX_CHANNELS, MAX_VALUE, Channel, Coding, Label, numbered
+from evokm_node.errors import EvokmError, SettingError
+from evokm_node.features.pipeline import KEYS, Pipeline
+from evokm_node.machines.coding import (
+    MAX_CHANNELS,
+    MAX_VALUE,
+    Channel,
+    Coding,
+    Label,
+    numbered,
+    with_derived,
+)
 from evokm_node.tuning.driver import Progress
-from evokm_node.tuning.preparation import index_labels, thesis_rows, with_classes
+from evokm_node.tuning.preparation import index_labels, thesis_order, with_classes
 from evokm_node.tuning.settings import Tuning
-from evokm_node.tuning.tuner import Result, solve
+from evokm_node.tuning.tuner import Result, Rows, solve
 
 MIN_ROWS = 10
 
@@ -28,7 +37,8 @@ def tune(
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     periods: dict[str, float] | None = None,
-    validation: tuple[ArrayLike, ArrayLike] | None = None,
+    t: ArrayLike | None = None,
+    validation: Sequence[ArrayLike | None] | None = None,
     log: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
     **settings: Any,
@@ -36,35 +46,58 @@ def tune(
     """Find a model for rows x (n, inputs) and y (n, outputs) or (n,), given in time order.
 
     `inputs` and `outputs` name the channels, and `periods` marks some of them as angles.
+    `t` holds the rows' stamps in seconds. `validation` is other rows: (x, y) or (x, y, t).
     `log` receives every individual, and a search that finds it there resumes.
-    `settings` are those of `evokm tune`, such as `kernel="rbf"` or `seed=3`.
-    The result has `model`, `cv_error`, `evaluations` and `seconds`.
+    `settings` are those of `evokm tune`, such as `derive=[3, 4]`, `kernel="rbf"` or `seed=3`.
+    The result has `model`, `cv_error`, `rms_error`, `reason`, `evaluations` and `seconds`.
     """
+    features = {key: settings.pop(key) for key in KEYS if key in settings}
     tuning = Tuning(**settings).resolved()
     words: list[list[Label]] = []
     x, y = _rows(x, y, words)
-    outside = _rows(*validation, words) if validation else None
-    if outside and (outside[0].shape[1], outside[1].shape[1]) != (x.shape[1], y.shape[1]):
-        raise EvokmError("the validation rows have other columns than the training rows")
-    if tuning.preset:
-        x, y = thesis_rows(x, y, tuning.seed)
-    if len(x) < MIN_ROWS:
-        raise EvokmError(f"tuning needs at least {MIN_ROWS} rows, and there are {len(x)}")
     ins, outs = _channels(inputs, "x", x, periods), _channels(outputs, "y", y, periods)
     if unknown := set(periods or ()) - {channel.name for channel in ins + outs}:
         raise EvokmError(f"a period is given for {min(unknown)}, which is no input or output")
+    pipeline = Pipeline.named([channel.name for channel in ins], **features)
+    rows, outside = _prepared(pipeline, ins, x, y, t), None
+    if validation:
+        other = _rows(validation[0], validation[1], words)
+        if (other[0].shape[1], other[1].shape[1]) != (x.shape[1], y.shape[1]):
+            raise EvokmError("the validation rows have other columns than the training rows")
+        outside = _prepared(pipeline, ins, *other, [*validation, None][2])
+    late = [range(len(ins))] if features.get("delay") == "auto" else []
+    if tuning.preset:
+        if late:
+            raise SettingError("delay", "cannot be found in rows that the preset has shuffled")
+        rows = rows.part(thesis_order(rows.x, rows.y, tuning.seed))
+    if len(rows) < MIN_ROWS:
+        lost = f", of {len(x)} whose stamps hardly advance" * (
+            len(x) >= MIN_ROWS > len(set(rows.t))
+        )
+        raise EvokmError(f"tuning needs at least {MIN_ROWS} rows, and there are {len(rows)}{lost}")
     return solve(
-        Coding.fit(ins, x, tuning.standardize),
-        Coding.fit(with_classes(outs, y, tuning.task, words), y, tuning.standardize),
-        (x, y),
+        Coding.fit(with_derived(ins, pipeline), rows.x, tuning.standardize),
+        Coding.fit(with_classes(outs, rows.y, tuning.task, words), rows.y, tuning.standardize),
+        rows,
         tuning,
+        late,
         outside,
-        Path(log) if log else None,
-        progress,
+        log=Path(log) if log else None,
+        progress=progress,
     )
 
 
-def _rows(x: ArrayLike, y: ArrayLike, words: list[list[Label]]) -> tuple[Array, Array]:
+def _prepared(
+    pipeline: Pipeline, inputs: list[Channel], x: Array, y: Array, t: ArrayLike | None
+) -> Rows:
+    if t is not None and np.shape(t) != (len(x),):
+        raise EvokmError(f"t {np.shape(t)} must have one stamp for each of the {len(x)} rows")
+    stamps = pipeline.stamps(None if t is None else np.asarray(t, float), len(x))
+    x, whole = pipeline(stamps, x, [channel.period for channel in inputs])
+    return Rows(stamps, x, y, pipeline).part(whole)
+
+
+def _rows(x: Any, y: Any, words: list[list[Label]]) -> tuple[Array, Array]:
     """As floats. Labels that are not numbers become indices into `words`."""
     try:
         inputs, given = np.asarray(x, float), np.asarray(y)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 import math
 import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import numpy as np
 
 from evokm_node.errors import EvokmError, NumericalError
 from evokm_node.tuning.objective import FAILED, Candidate, Score
@@ -71,8 +74,17 @@ class Log:
             self._gap = ""
 
 
+def fingerprint(objective: object) -> str:
+    """Tells one objective's rows and settings from another's."""
+    digest = hashlib.sha256()
+    for value in vars(objective).values():
+        for part in value if isinstance(value, list) else [value]:
+            digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+    return digest.hexdigest()[:12]
+
+
 def drive(
-    strategy: Strategy,
+    strategy: Generator[list[Candidate], list[Score], object],
     evaluate: Evaluate,
     budget: int,
     tuning: Tuning,

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 from threadpoolctl import threadpool_limits
 
 from evokm_node.errors import EvokmError, require
 from evokm_node.tuning.driver import Evaluate
-from evokm_node.tuning.objective import Candidate, Objective, Score
+from evokm_node.tuning.objective import Candidate, Score
 from evokm_node.tuning.settings import Tuning
+
+Objective = Callable[[Candidate], Score]
 
 
 def cores() -> int:

@@ -75,8 +75,7 @@ def wild_rows(rows: Array) -> Array:
     return np.asarray(wild)
 
 
-def thesis_rows(x: Array, y: Array, seed: int) -> tuple[Array, Array]:
+def thesis_order(x: Array, y: Array, seed: int) -> Array:
     """Section 7.1.4: drop duplicates and shuffle. The model does the standardising."""
     first = np.sort(np.unique(np.hstack([x, y]), axis=0, return_index=True)[1])
-    order = np.random.default_rng(seed).permutation(first)
-    return x[order], y[order]
+    return np.random.default_rng(seed).permutation(first)

@@ -11,8 +11,9 @@ from evokm_node.arrays import Array, spaced
 from evokm_node.errors import EvokmError, NumericalError
 from evokm_node.kernels.atoms import Radial, Rbf
 from evokm_node.kernels.base import Kernel
+from evokm_node.kernels.columns import Columns
 from evokm_node.machines.linalg import choose_centres
-from evokm_node.machines.lssvm import Machine, fit_reduced
+from evokm_node.machines.lssvm import Machine, fit_reduced, split
 from evokm_node.machines.model import Head
 from evokm_node.tuning.folds import make_folds
 from evokm_node.tuning.objective import Candidate, Objective, Score
@@ -22,6 +23,7 @@ from evokm_node.tuning.settings import Tuning
 RANKING_ROWS, RANKING_CENTRES = 1000, (48, 192)
 FINAL_ROWS = 6000  # choose the centres and C, and calibrate
 MAX_CENTRES = 6000
+CAUTION = 4.0 ** np.arange(7)
 LEFT_OVER = 0.002  # of the noise variance: what the centres may leave unexplained of any row
 
 
@@ -30,6 +32,7 @@ class Fit:
     head: Head
     noise: Array  # (2, columns)
     score: Score
+    squared: Array  # (columns,): the mean squared errors on held-out rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,7 @@ class Problem:
     owner: Array
     is_class: Array
     tuning: Tuning
+    inputs: Columns
     held: int = 0  # the last rows are a hold-out set of the user's
 
     @property
@@ -60,7 +64,7 @@ class Problem:
             return dataclasses.replace(self._objective(2 * RANKING_ROWS), alignment=True)
         if tuning.machine == "full" or (self.full and tuning.optimizer in ("grid", "gp")):
             return objective
-        if not isinstance(kernel, Radial) or C is None:
+        if not (isinstance(kernel, Radial) or kernel.physical) or C is None:
             kernel, C = Rbf(0.5 / (self.x.var(0).sum() + 1e-12)), 1e12
         least, most = RANKING_CENTRES
         if exact or tuning.optimizer in ("grid", "gp"):
@@ -71,7 +75,7 @@ class Problem:
     def final(self, candidate: Candidate, C: float, anchors: Array | None = None) -> Objective:
         """The objective of the machine that will be served. Its centres span `anchors` too."""
         objective = self._objective(FINAL_ROWS)
-        if self.full and anchors is None:
+        if self.full and anchors is None and not self._has_features(candidate.kernel):
             return objective
         rows = objective.x if anchors is None else np.vstack([objective.x, anchors])
         most = candidate.centres or self.tuning.max_centres
@@ -81,7 +85,10 @@ class Problem:
     def refit(self, candidate: Candidate, C: float) -> Fit:
         """Fit the machine that will be served. `C` is a guess, which sizes it."""
         objective = self.final(candidate, C)
-        if objective.centres is not None and len(objective.centres) < self.tuning.max_centres:
+        if candidate.kernel.physical and objective.Cs is None:
+            # Its weights are prior variances, so folds may ask for more caution, but not for less.
+            objective = dataclasses.replace(objective, Cs=C / CAUTION)
+        elif objective.centres is not None and len(objective.centres) < self.tuning.max_centres:
             # Too few centres make a small C look best, and a small C asks for few centres.
             ample = self.final(candidate, 1e3 * C)
             score = ample(candidate)
@@ -98,10 +105,10 @@ class Problem:
         learned = len(self.x) - self.held
         machine = objective.fit(candidate, score.C, self.x[:learned], self.y[:learned])
         own = np.minimum(machine.assess(objective.x[spaced(len(objective.x), 1000)])[1], 0.9)
-        noise = _calibrate(machine, objective)
+        noise, squared = _calibrate(machine, objective)
         # Unfamiliar: more doubt than noise, and well more than any of our rows has when left out.
         familiar = max(np.min(noise[0] / noise[1]), 3 * np.quantile(own / (1 - own), 0.95))
-        return Fit(Head(machine, self.columns, float(familiar)), noise, score)
+        return Fit(Head(machine, self.columns, float(familiar)), noise, score, squared)
 
     def _objective(self, most: int) -> Objective:
         tuning, learned = self.tuning, len(self.x) - self.held
@@ -109,7 +116,7 @@ class Problem:
             raise EvokmError(f"a machine has {MAX_CENTRES} centres at most: use the reduced one")
         rows = np.append(spaced(learned, most), learned + spaced(self.held, most))
         x, y = self.x[rows], self.y[rows]
-        folds = make_folds(tuning, y, self.is_class)
+        folds = make_folds(tuning, x, y, self.is_class)
         if self.held:
             folds = [np.flatnonzero(rows >= learned)]
         Cs = None
@@ -117,17 +124,23 @@ class Problem:
             Cs = 2.0 ** np.arange(span[0], span[1] + 1e-9, span[2])
         return Objective(x, y, self.owner, self.is_class, folds, None, Cs, tuning.loss == "smooth")
 
+    def _has_features(self, kernel: Kernel) -> bool:
+        return kernel.physical and self.tuning.machine != "full"
+
     def _centres(self, kernel: Kernel, rows: Array, most: int, C: float, least: int) -> Array:
+        if (dual := split(kernel)[1]) is None:
+            return rows[:1]  # unused
         if asked := self.tuning.centres:
             least = most = max(1, round(asked * len(self.x) if asked < 1 else asked))
             if self.tuning.preset:
                 return rows[:most]  # section 7.1.1
-        return np.asarray(rows[choose_centres(kernel, rows, most, LEFT_OVER / C, least)])
+        return np.asarray(rows[choose_centres(dual, rows, most, LEFT_OVER / C, least)])
 
 
-def _calibrate(machine: Machine, objective: Objective) -> Array:
+def _calibrate(machine: Machine, objective: Objective) -> tuple[Array, Array]:
     """Fit error variance = a + b × leverage to each column's errors on unseen rows: (2, f).
 
+    Their mean squares (f,) come with it.
     Theory has a = b = σ², which is too confident when the noise is correlated.
     """
     x, y = objective.x, objective.y
@@ -144,4 +157,4 @@ def _calibrate(machine: Machine, objective: Objective) -> Array:
     levels = (1 / shapes) @ np.concatenate(squared) / shapes.shape[1] + 1e-12  # (ratios, f)
     best = (np.log(levels) + np.log(shapes).mean(1)[:, None]).argmin(0)  # maximum likelihood
     level = levels[best, np.arange(y.shape[1])]
-    return np.array([level, level * ratios[best]])
+    return np.array([level, level * ratios[best]]), np.concatenate(squared).mean(0)

@@ -6,19 +6,11 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from evokm_node.errors import EvokmError
+from evokm_node.errors import SettingError
 
 
 def _option(default: Any, help: str, *choices: str, **limits: float) -> Any:
     return field(default=default, metadata={"help": help, "choices": choices, "limits": limits})
-
-
-class SettingError(EvokmError):
-    """A bad value for the setting `key`."""
-
-    def __init__(self, key: str, problem: str) -> None:
-        super().__init__(f"{key} {problem}")
-        self.key, self.problem = key, problem
 
 
 @dataclass(frozen=True)
@@ -26,7 +18,14 @@ class Tuning:
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "allow_inf_nan": False}
 
     kernel: str | None = _option(
-        None, "the kernel whose parameters are searched (default: ard; rbf for a grid)"
+        None, "the kernel whose parameters are searched (default: chosen; rbf for a grid)"
+    )
+    joints: int | None = _option(
+        None, "the inputs start with this many positions, then their rates (default: seen)", least=1
+    )
+    urdf: str | None = _option(None, "read the arm's geometry from this file (the urdf extra)")
+    urdf_joints: str | None = _option(
+        None, "the URDF's joints that the positions belong to, separated by commas"
     )
     C: float | None = _option(None, "fix the regularisation instead of choosing it", above=0)
     task: str = _option(
@@ -44,8 +43,9 @@ class Tuning:
     optimizer: str = _option("cma", "the search", "cma", "es", "es-plus", "grid", "gp")
     objective: str = _option("kfold", "the fitness", "kfold", "loo", "holdout", "alignment")
     folds: str | None = _option(
-        None, "default: blocked, and stratified for classes", "blocked", "shuffled", "stratified"
-    )
+        None, "default: blocked; regions if laps repeat; stratified for classes",
+        "blocked", "shuffled", "stratified", "regions",
+    )  # fmt: skip
     k: int = _option(5, "the number of folds", least=2)
     loss: str = _option("smooth", "what a classifier's search minimises", "smooth", "error")
     evaluations: int | None = _option(None, "kernels to try; 0 takes the one given", least=0)

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.errors import EvokmError
+from evokm_node.errors import EvokmError, SettingError
 from evokm_node.kernels.base import Kernel, Parameter, Range
 from evokm_node.search.cma import CmaEs
 from evokm_node.search.es import EvolutionStrategy
@@ -18,7 +18,7 @@ from evokm_node.search.grid import Grid
 from evokm_node.search.optimizer import Optimizer
 from evokm_node.tuning.driver import Trial
 from evokm_node.tuning.objective import Candidate, Score
-from evokm_node.tuning.settings import SettingError, Tuning
+from evokm_node.tuning.settings import Tuning
 
 Genome = TypeVar("Genome")
 Stage = Generator[list[Candidate], list[Score], list[Trial]]  # returns its trials, best first

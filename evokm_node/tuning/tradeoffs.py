@@ -105,7 +105,7 @@ def _point(trial: Trial, objective: Objective, tuning: Tuning) -> Point:
 
 
 def used(kernel: Kernel, inputs: int) -> list[int]:
-    return list(kernel.inputs) if isinstance(kernel, Select) else list(range(inputs))
+    return kernel.columns if isinstance(kernel, Select) else list(range(inputs))
 
 
 def importance(trial: Trial, objective: Objective) -> list[float | None]:
@@ -127,14 +127,14 @@ def _masked(candidate: Candidate, mask: Array) -> Candidate:
     if mask.all():
         return candidate
     kept = np.flatnonzero(mask)
-    kernel = Select(_narrowed(candidate.kernel, kept), tuple(kept.tolist()))
+    kernel = Select(_narrowed(candidate.kernel, kept), tuple(kept.tolist()), encoded=True)
     return dataclasses.replace(candidate, kernel=kernel)
 
 
 def _narrowed(kernel: Kernel, kept: Array) -> Kernel:
     """The kernel for the `kept` inputs alone."""
-    if isinstance(kernel, Select):
-        raise EvokmError("inputs cannot be selected for a kernel that uses select itself")
+    if isinstance(kernel, Select) or kernel.physical:
+        raise EvokmError("inputs cannot be selected for a kernel with select, chain or friction")
     if isinstance(kernel, Rbf) and isinstance(kernel.gamma, tuple):
         return Rbf(tuple(kernel.gamma[index] for index in kept))
     if isinstance(kernel, Gaussian):

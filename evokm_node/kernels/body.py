@@ -1,0 +1,148 @@
+"""The geometry of a chain of links, and the regressor of its rigid-body dynamics.
+
+Forces are linear in ten inertial numbers a link (Atkeson, An and Hollerbach, 1986), so
+τ = Y(q, dq, ddq) π, and Y depends on the geometry alone. Spatial vectors have their angular part
+first. Arrays have the rows last, so that each NumPy call works on all of them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from evokm_node.arrays import Array
+
+GRAVITY = 9.81
+LENGTH = 0.3  # metres: a usual link, which sets the sizes that first moments and inertias may have
+_I, _J = np.triu_indices(3)
+_CROSS = np.cross(np.eye(3)[None], np.eye(3)[:, None]).reshape(3, 9)
+
+
+def skew(v: Array) -> Array:
+    """The matrices (…, 3, 3) of the cross products with v (…, 3)."""
+    return np.asarray(v @ _CROSS).reshape(*v.shape, 3)
+
+
+def rotation(v: Array) -> Array:
+    """The turns (…, 3, 3) about v (…, 3) by its length: Rodrigues' formula."""
+    angle = np.sqrt((v * v).sum(-1))[..., None, None] + 1e-100
+    k = skew(v) / angle
+    return np.asarray(np.eye(3) + np.sin(angle) * k + (1 - np.cos(angle)) * (k @ k))
+
+
+def frames_along(axes: Array) -> Array:
+    """For axes (N, 3), frames (N, 3, 3) that have them as their third column."""
+    x, y, z = axes.T / np.sqrt((axes * axes).sum(1))
+    sign = np.where(z < 0, -1.0, 1.0)
+    a = -1 / (sign + z)
+    b = x * y * a
+    rows = [[1 + sign * x * x * a, b, x], [sign * b, sign + y * y * a, y], [-sign * x, -y, z]]
+    return np.array(rows).transpose(2, 0, 1)
+
+
+def _wrench_table() -> Array:
+    """(6 × 10, 12): a link's wrench for each inertial number, from [α, a, ωᵢωⱼ].
+
+    The numbers are the mass, the first moment over LENGTH, and the inertia's upper triangle over
+    LENGTH² / 2. Those off the diagonal count √2 times, so that no direction is preferred.
+    """
+    e = np.eye(3)
+    pairs = e[_I, :, None] * e[_J, None]
+    pairs = pairs + pairs.transpose(0, 2, 1)
+    inertias = pairs / np.where(_I == _J, 2, np.sqrt(2))[:, None, None] * LENGTH**2 / 2
+    spins = pairs / np.where(_I == _J, 2, 1)[:, None, None]  # ωωᵀ for each product
+    table = np.zeros((6, 10, 12))
+    table[3:, 0, 3:6] = e  # f = m a + α × h + ω × (ω × h)
+    table[3:, 1:4, :3] = LENGTH * skew(e).transpose(1, 2, 0)
+    centripetal = spins - np.einsum("kii->k", spins)[:, None, None] * e
+    table[3:, 1:4, 6:] = LENGTH * centripetal.transpose(1, 2, 0)
+    table[:3, 1:4, 3:6] = LENGTH * skew(e).transpose(1, 0, 2)  # n = h × a + I α + ω × I ω
+    table[:3, 4:, :3] = inertias.transpose(1, 0, 2)
+    table[:3, 4:, 6:] = np.einsum("aib,pbc,kac->ipk", skew(e), inertias, spins)
+    return table.reshape(60, 12)
+
+
+WRENCH = _wrench_table()
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """N joints, as they stand in the base's frame when every position is zero."""
+
+    frames: Array  # (N, 3, 3): a joint turns about, or slides along, its frame's third column
+    points: Array  # (N, 3): the frames' origins, in metres
+    gravity: Array  # (3,)
+    slides: tuple[bool, ...]
+
+    def at(self, q: Array) -> Body:
+        """The same body, with its positions counted from q (N,)."""
+        frames, points = self.frames.copy(), self.points.copy()
+        turns = rotation(self.frames[:, :, 2] * q[:, None])
+        for k in reversed(range(len(q))):
+            if self.slides[k]:
+                points[k:] += self.frames[k, :, 2] * q[k]
+            else:
+                frames[k:] = turns[k] @ frames[k:]
+                points[k:] = (points[k:] - points[k]) @ turns[k].T + points[k]
+        return Body(frames, points, self.gravity, self.slides)
+
+    @property
+    def offsets(self) -> Array:
+        """(N, 3): from each joint's origin to the next one's. The first is zero."""
+        return np.asarray(self.points - self.points[[0, *range(len(self.points) - 1)]])
+
+    @cached_property
+    def transforms(self) -> Array:
+        """(N, 6, 6): the Plücker transform from each link to the next joint."""
+        before = np.concatenate([np.eye(3)[None], self.frames[:-1]])
+        turn = self.frames.transpose(0, 2, 1) @ before
+        transforms = np.zeros((len(turn), 6, 6))
+        transforms[:, :3, :3] = transforms[:, 3:, 3:] = turn
+        transforms[:, 3:, :3] = -turn @ skew((self.offsets[:, None] @ before)[:, 0])
+        return transforms
+
+    def regressor(self, state: Array, sensor: int | None = None) -> Array:
+        """Y, for positions, velocities and accelerations (3, N, n) in radians, metres and seconds.
+
+        It is (N, N, 10, n): each joint's torque by each link's inertial numbers. With a `sensor`
+        in that link it is (6, N − sensor, 10, n): the wrench there, by the links from there on.
+        """
+        (q, dq, ddq), (joints, n), first = state, state.shape[1:], sensor or 0
+        cos, sin = np.cos(q), np.sin(q)
+        y = np.zeros((joints if sensor is None else 6, joints - first, 10, n))
+        # The link's velocity, its acceleration, and the screws along which forces are read.
+        motions, u = np.zeros((6, 2, n)), np.empty((12, n))
+        motions[3:, 1] = -self.gravity[:, None]
+        for k, transform in enumerate(self.transforms):
+            motions = (transform @ motions.reshape(6, -1)).reshape(6, motions.shape[1], n)
+            v, a, axis = motions[:, 0], motions[:, 1], 5 if self.slides[k] else 2
+            if self.slides[k]:
+                motions[3] += q[k] * motions[1]
+                motions[4] -= q[k] * motions[0]
+                a[3] += v[1] * dq[k]
+                a[4] -= v[0] * dq[k]
+            else:
+                along, across = motions[0::3], motions[1::3]
+                turned = cos[k] * along + sin[k] * across
+                across *= cos[k]
+                across -= sin[k] * along
+                along[:] = turned
+                a[0::3] += v[1::3] * dq[k]
+                a[1::3] -= v[0::3] * dq[k]
+            v[axis] += dq[k]
+            a[axis] += ddq[k]
+            if k < first:
+                continue
+            if sensor is None or k == sensor:
+                screws = np.eye(6)[:, [axis] if sensor is None else slice(None), None]
+                motions = np.concatenate([motions, screws.repeat(n, 2)], axis=1)
+            u[:6] = a
+            u[3] += v[1] * v[5] - v[2] * v[4]  # from the spatial acceleration to the origin's
+            u[4] += v[2] * v[3] - v[0] * v[5]
+            u[5] += v[0] * v[4] - v[1] * v[3]
+            np.multiply(v[_I], v[_J], out=u[6:])
+            wrench, read = (WRENCH @ u).reshape(6, 10, n), motions.shape[1] - 2
+            np.einsum("ajn,apn->jpn", motions[:, 2:], wrench, out=y[:read, k - first])
+        return y

@@ -1,0 +1,184 @@
+"""Kernels that know mechanics. Each is the inner product of a few features with a meaning."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import ClassVar
+
+import numpy as np
+
+from evokm_node.arrays import Array, squares
+from evokm_node.errors import EvokmError, check
+from evokm_node.kernels.base import Atom, Kernel, Range, register_kernel
+from evokm_node.kernels.body import GRAVITY, Body, frames_along
+from evokm_node.kernels.columns import Columns
+
+MAX_JOINTS = 16
+ONSETS = np.array([1.0, 4.0, 16.0])  # friction sets in over these multiples of its width
+
+
+@dataclass(frozen=True)
+class Physical(Atom):
+    """φ(x)·φ(z), where φ takes the inputs in the user's units, since physics has a true zero."""
+
+    columns: Columns | None = field(default=None, metadata={"text": False})
+
+    @property
+    def finite(self) -> bool:
+        return True
+
+    @property
+    def physical(self) -> bool:
+        return True
+
+    def reading(self, columns: Columns) -> Kernel:
+        return dataclasses.replace(self, columns=columns)
+
+    def _values(self, a: Array) -> Array:
+        return self.columns.values(a) if self.columns else a
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return np.asarray(self.features(a) @ self.features(b).T)
+
+    def diag(self, a: Array) -> Array:
+        return squares(self.features(a))
+
+
+@register_kernel
+@dataclass(frozen=True)
+class Friction(Physical):
+    """Dry friction, with the features tanh(v / width) of each velocity, and two softer ones."""
+
+    name: ClassVar[str] = "friction"
+    ranges: ClassVar[dict[str, Range]] = {"width": Range(2.0**-24, 2.0**12)}
+    width: float | tuple[float, ...] = 0.01
+
+    def __post_init__(self) -> None:
+        check(np.all(np.asarray(self.width) > 0), "width must be positive")
+
+    def sized(self, inputs: int) -> Kernel:
+        inputs = len(self.columns.periods) if self.columns else inputs
+        count = len(self.width) if isinstance(self.width, tuple) else inputs
+        check(count == inputs, f"friction has {count} widths, but there are {inputs} inputs")
+        return self
+
+    def features(self, a: Array) -> Array:
+        speeds = self._values(a) / self.width
+        return np.hstack([np.tanh(speeds / onset) for onset in ONSETS])
+
+
+@register_kernel
+@dataclass(frozen=True)
+class Chain(Physical):
+    """Rigid-body dynamics: the features are one row of a `Body`'s regressor, or a wrench's six.
+
+    The inputs are N positions, then N velocities and N accelerations as far as there are any.
+    Joints count from 1. Without `joint` or `sensor` it stands for the chain of every output,
+    which the tuner fills in, and without `axes` the tuner evolves the geometry too.
+    """
+
+    name: ClassVar[str] = "chain"
+    axes: tuple[float, ...] | None = None  # x, y and z of each joint, with all positions at zero
+    offsets: tuple[float, ...] | None = None  # likewise, in metres from the joint before
+    gravity: tuple[float, ...] | None = None  # by default along −z
+    slides: tuple[float, ...] | None = None  # the joints that slide
+    units: tuple[float, ...] | None = None  # radians or metres in one unit of each position
+    joint: float | None = None  # whose torque or current is predicted
+    sensor: float | None = None  # the joint that a force/torque sensor comes after
+
+    def __post_init__(self) -> None:
+        for name in ("axes", "offsets", "gravity", "slides", "units"):
+            check(isinstance(getattr(self, name), tuple | None), f"{name} must be a list")
+        if self.axes is None:
+            check(
+                all(getattr(self, key) is None for key in self.keywords()),
+                "give axes too, or nothing at all",
+            )
+            return
+        n = self.joints
+        check(
+            len(self.axes) == 3 * n <= 3 * MAX_JOINTS,
+            f"axes has 3 numbers a joint, {MAX_JOINTS} at most",
+        )
+        check(np.abs(np.reshape(self.axes, (n, 3))).max(1).min() > 1e-9, "an axis cannot be zero")
+        for name, count in (("offsets", 3 * n), ("gravity", 3), ("units", n)):
+            given = getattr(self, name)
+            check(given is None or len(given) == count, f"{name} must have {count} numbers")
+        places = [p for p in (self.joint, self.sensor) if p is not None]
+        check(len(places) < 2, "give joint or sensor, not both")
+        numbered = all(place in range(1, n + 1) for place in (*places, *(self.slides or ())))
+        check(numbered, f"joint, sensor and slides count from 1 to {n}")
+
+    @classmethod
+    def of(cls, body: Body, units: Array, sensor: float | None = None) -> Chain:
+        def rounded(values: Array) -> tuple[float, ...]:
+            return tuple((np.round(values, 5) + 0.0).ravel().tolist())
+
+        return cls(
+            axes=rounded(body.frames[:, :, 2]),
+            offsets=rounded(body.offsets),
+            gravity=rounded(body.gravity),
+            slides=tuple(k + 1 for k, slides in enumerate(body.slides) if slides) or None,
+            units=tuple(units.tolist()) if (units != 1).any() else None,
+            sensor=sensor,
+        )
+
+    @property
+    def joints(self) -> int:
+        return len(self.axes or ()) // 3
+
+    @property
+    def open(self) -> bool:
+        """Whether it is yet to be told what it predicts."""
+        return self.joint is None and self.sensor is None
+
+    @property
+    def body(self) -> Body:
+        n = self.joints
+        return Body(
+            frames_along(np.reshape(self.axes or (), (n, 3))),
+            np.reshape(self.offsets or np.zeros(3 * n), (n, 3)).cumsum(0),
+            np.array(self.gravity or (0, 0, -GRAVITY), float),
+            tuple(k + 1 in (self.slides or ()) for k in range(n)),
+        )
+
+    def sized(self, inputs: int) -> Kernel:
+        inputs, n = len(self.columns.periods) if self.columns else inputs, self.joints
+        fits = self.open or inputs in (n, 2 * n, 3 * n)
+        check(fits, f"a chain of {n} joints takes {n}, {2 * n} or {3 * n} inputs, not {inputs}")
+        return self
+
+    def state(self, values: Array) -> Array:
+        """(3, N, n) in radians and metres, from inputs (n, N, 2N or 3N)."""
+        state = np.zeros((3, self.joints, len(values)))
+        state.reshape(3 * self.joints, -1)[: values.shape[1]] = values.T
+        return state if self.units is None else state * np.array(self.units)[:, None]
+
+    def features(self, a: Array) -> Array:
+        if self.open:
+            raise EvokmError("this chain needs its axes, and joint or sensor")
+        sensor = None if self.sensor is None else int(self.sensor) - 1
+        geometry = self.axes, self.offsets, self.gravity, self.slides
+        y = _regressor(geometry, sensor, self.state(self._values(a)).tobytes())
+        if self.joint is not None:
+            y = y[int(self.joint) - 1, int(self.joint) - 1 :]
+        return y.reshape(int(np.prod(y.shape[:-1])), -1).T
+
+
+Geometry = tuple[tuple[float, ...] | None, ...]
+
+
+@lru_cache(maxsize=2)  # the joints of one arm ask for the same rows, one after another
+def _regressor(geometry: Geometry, sensor: int | None, state: bytes) -> Array:
+    body = _body(geometry)
+    y = body.regressor(np.frombuffer(state).reshape(3, len(body.slides), -1), sensor)
+    y.flags.writeable = False
+    return y
+
+
+@lru_cache(maxsize=64)
+def _body(geometry: Geometry) -> Body:
+    axes, offsets, gravity, slides = geometry
+    return Chain(axes=axes, offsets=offsets, gravity=gravity, slides=slides).body

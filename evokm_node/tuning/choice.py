@@ -1,0 +1,199 @@
+"""Decides what kind of mapping the rows show, and so which kernels are searched, on which folds."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from evokm_node.arrays import Array
+from evokm_node.errors import SettingError
+from evokm_node.features.pipeline import Pipeline
+from evokm_node.kernels.base import Kernel
+from evokm_node.kernels.physics import Chain
+from evokm_node.kernels.text import parse_kernel
+from evokm_node.machines.coding import Coding
+from evokm_node.machines.model import Model
+from evokm_node.tuning import urdf
+from evokm_node.tuning.competition import Competition, Verdict
+from evokm_node.tuning.driver import Progress, Search, Trial
+from evokm_node.tuning.effort import Effort
+from evokm_node.tuning.finding import Finding, find
+from evokm_node.tuning.folds import REPEATED, repeated_share
+from evokm_node.tuning.motion import Motion, given_roles, seen_roles
+from evokm_node.tuning.objective import Candidate, Score
+from evokm_node.tuning.problem import Problem
+from evokm_node.tuning.settings import Tuning
+from evokm_node.tuning.structures import ROWS, Arm, Recipe
+
+Pair = tuple[Array, Array]  # inputs and outputs
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    structure: str
+    reason: str
+    problems: list[Problem]  # one for each head
+    findings: list[Finding]
+    effort: Effort
+    held_error: float | None  # for an arm: the structure's, on rows that it had never seen
+    motion: Motion | None
+    laps: bool
+
+
+class Chooser:
+    """One search. `warm` is a model that has served, whose kernels are further starts."""
+
+    def __init__(
+        self,
+        inputs: Coding,
+        outputs: Coding,
+        pipeline: Pipeline,
+        tuning: Tuning,
+        warm: Model | None = None,
+        log: Path | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self._inputs, self._outputs, self._effort = inputs, outputs, Effort(tuning, log, progress)
+        # Past values and directions come last, and are no part of a motion.
+        self._present = len(inputs.names) - len(pipeline.past + pipeline.direction)
+        self._warm = {tuple(h.columns): h.machine.basis.kernel for h in warm.heads} if warm else {}
+        default = "rbf" if tuning.optimizer == "grid" else "ard"
+        self._kernel = parse_kernel(tuning.kernel or default)
+        self._asked = next((chain for chain in _chains(self._kernel) if chain.open), None)
+
+    def choose(self, x: Array, y: Array, validation: Pair | None) -> Choice:
+        """For rows in the user's units."""
+        inputs, outputs, effort = self._inputs, self._outputs, self._effort
+        laps, recipes, verdict = self._mind_laps(inputs.encode(x)), list[Recipe](), None
+        said = [*laps]
+        if motion := self._motion(x):
+            test = validation and Arm(inputs, motion, validation[0], outputs.encode(validation[1]))
+            verdict, recipes = self._structure(Arm(inputs, motion, x, outputs.encode(y)), test)
+            said = [f"The inputs hold {motion.describe(inputs.names)}.", *said, verdict.reason]
+            said += self._describe(verdict.chain)
+        elif self._free:
+            said.insert(0, "Chose one Gaussian, since no input is the rate of another.")
+        outside, held = (
+            validation and (inputs.encode(validation[0]), outputs.encode(validation[1])),
+            0,
+        )
+        z, targets = inputs.encode(x), outputs.encode(y)
+        if outside and effort.tuning.objective == "holdout":
+            z, targets = np.vstack([z, outside[0]]), np.vstack([targets, outside[1]])
+            held = len(outside[0])
+            outside = None
+        groups = [r.outputs for r in recipes] or effort.tuning.grouped(len(outputs.channels))
+        tuning = effort.share(len(recipes) or 1)
+        if len(recipes) > 1:  # together they then cost a prediction what one machine would
+            most = max(2, round(tuning.max_centres / math.sqrt(len(recipes))))
+            tuning = dataclasses.replace(tuning, max_centres=most)
+        owner, is_class = outputs.owner, outputs.is_class
+        problems = [
+            Problem(z, targets[:, c], c, owner[c], is_class[c], tuning, inputs.columns, held)
+            for c in (np.flatnonzero(np.isin(owner, group)) for group in groups)
+        ]
+        findings = []
+        for index, problem in enumerate(problems):
+            findings.append(self._find(problem, recipes[index] if recipes else None, outside))
+            effort.spent += len(findings[-1].search.trials)
+        structure = "given" if tuning.kernel else verdict.structure if verdict else "gaussian"
+        error = verdict.error if verdict else None
+        return Choice(
+            structure,
+            " ".join(filter(None, said)),
+            problems,
+            findings,
+            effort,
+            error,
+            motion,
+            bool(laps),
+        )
+
+    @property
+    def _free(self) -> bool:
+        """Whether the settings leave the structure open."""
+        t = self._effort.tuning
+        settled = t.kernel or t.groups or t.trade or t.preset or t.ranges or t.evaluations == 0
+        usual = t.optimizer not in ("grid", "gp") and t.objective in ("kfold", "holdout")
+        return self._outputs.plain and usual and not settled
+
+    def _mind_laps(self, z: Array) -> list[str]:
+        tuning = self._effort.tuning
+        if self._outputs.is_class.all() or (share := repeated_share(z)) < REPEATED:
+            return []
+        said = f"The laps repeat: {share:.0%} of the rows retrace earlier ones"
+        if tuning.folds not in (None, "regions") or tuning.objective == "loo":
+            return [f"{said} and vouch for each other, so cv_error flatters."]
+        self._effort.tuning = dataclasses.replace(tuning, folds="regions")
+        return [f"{said}, so each fold holds out a region of the inputs."]
+
+    def _motion(self, x: Array) -> Motion | None:
+        tuning, inputs = self._effort.tuning, self._inputs
+        if not (self._free or self._asked):
+            if tuning.urdf:
+                raise SettingError("urdf", "needs a chain: set kernel to chain, or leave it open")
+            return None
+        if self._asked and (not self._outputs.plain or tuning.groups or tuning.trade):
+            raise SettingError("kernel", "chain takes no classes, angles, groups or pareto")
+        joints = (self._asked and self._asked.joints) or tuning.joints
+        roles = seen_roles(x[:, : self._present])
+        if joints and (tuning.joints or roles is None or roles.shape[1] != joints):
+            roles = given_roles(joints, self._present)
+        if roles is None and tuning.urdf:
+            body = urdf.read_body(tuning.urdf, tuning.urdf_joints, inputs.names, None)
+            roles = given_roles(len(body.slides), self._present)
+        if roles is None and self._asked:
+            raise SettingError("joints", "must be given for a chain, since no input is a rate")
+        return None if roles is None else Motion.of(roles, x, inputs.columns.periods)
+
+    def _structure(self, arm: Arm, test: Arm | None) -> tuple[Verdict, list[Recipe]]:
+        served = (chain for kernel in self._warm.values() for chain in _chains(kernel))
+        warm = next((dataclasses.replace(c, joint=None, columns=None) for c in served), None)
+        competition = Competition(self._effort, warm)
+        if asked := self._asked:
+            verdict = Verdict(
+                "chain", competition.geometry(arm, given=asked if asked.axes else None), 0, ""
+            )
+        else:
+            verdict = competition.run(arm, test)
+        if verdict.structure == "gaussian":
+            return verdict, []
+        return verdict, competition.recipes(arm, verdict.structure, verdict.chain)
+
+    def _describe(self, chain: Chain | None) -> list[str]:
+        if chain is None:
+            return []
+        place = f"a sensor after joint {chain.sensor:g}" if chain.sensor else "joint torques"
+        given = self._effort.tuning.urdf or (self._asked and self._asked.axes)
+        return [
+            f"The outputs act as {place}, and the geometry was {'given' if given else 'evolved'}."
+        ]
+
+    def _find(self, problem: Problem, recipe: Recipe | None, outside: Pair | None) -> Finding:
+        kernel, effort = self._kernel, self._effort
+        if recipe is None:
+            warm = self._warm.get(tuple(problem.columns))
+            return find(problem, kernel, warm, effort.log, effort.report, outside)
+        kernel = _filled(kernel, recipe.kernel) if self._asked else recipe.kernel
+        # The likelihood has set the weights. A search on the folds follows if it has more to set,
+        # or if it was given evaluations to spend.
+        if kernel != recipe.kernel or effort.spent < (effort.tuning.evaluations or 0):
+            return find(problem, kernel, None, effort.log, effort.report, outside)
+        C = recipe.C * min(1, ROWS / len(problem.x))
+        trial = Trial(Candidate(kernel, problem.tuning.C), Score(math.nan, math.nan, C))
+        return Finding(trial, Search([], trial), problem.ranking(kernel, C))
+
+
+def _chains(kernel: Kernel) -> list[Chain]:
+    return [node for node in kernel.walk() if isinstance(node, Chain)]
+
+
+def _filled(kernel: Kernel, terms: Kernel) -> Kernel:
+    """With `terms` in place of each open chain."""
+    if isinstance(kernel, Chain) and kernel.open:
+        return terms
+    return kernel.with_children(*(_filled(child, terms) for child in kernel.children))

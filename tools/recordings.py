@@ -1,0 +1,127 @@
+"""The real recordings that docs/results.md credits, as motions to learn and to test on."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evokm_node import Model, tune
+from evokm_node.arrays import Array
+from evokm_node.tuning.tuner import Result
+
+UR10E = {
+    "14": "20_02_19_14harm50sec",
+    "14 loaded": "20_02_19_14harm50secLoad",
+    "15": "20_02_19_15harm50sec",
+    "ptp": "20_01_17-ptp_10_points",
+    "pushes": "20_01_22-push_pose_1",
+}
+
+
+def data(name: str) -> Path:
+    if "EVOKM_DATA" not in os.environ:
+        raise SystemExit("set EVOKM_DATA to the folder of recordings (docs/results.md)")
+    return Path(os.environ["EVOKM_DATA"]) / name
+
+
+def nmse(predicted: Array, measured: Array) -> float:
+    return float((((predicted - measured) ** 2).mean(0) / measured.var(0)).mean())
+
+
+@dataclass(frozen=True)
+class Motion:
+    t: Array
+    x: Array  # as measured
+    y: Array
+    settings: dict[str, Any] = field(default_factory=dict)  # what a user would add
+    judged: Array | slice = field(default_factory=lambda: slice(None))
+
+    def __getitem__(self, rows: slice) -> Motion:
+        judged = self.judged if isinstance(self.judged, slice) else self.judged[rows]
+        return Motion(self.t[rows], self.x[rows], self.y[rows], self.settings, judged)
+
+    def tune(self, **settings: Any) -> Result:
+        return tune(self.x, self.y, t=self.t, **self.settings | settings)
+
+    def error(self, model: Model) -> float:
+        return nmse(model.predict(model.features(self.x, self.t))[self.judged], self.y[self.judged])
+
+    def coverage(self, model: Model) -> float:
+        """The share of values within 1.96 std."""
+        y, std, _ = model.answer(model.features(self.x, self.t))
+        return float((np.abs(y - self.y) < 1.96 * std)[self.judged].mean())
+
+
+def _arm(t: Array, rows: Array, joints: int) -> Motion:
+    """From positions, velocities and efforts."""
+    derive = {"derive": [*range(joints + 1, 2 * joints + 1)]}
+    return Motion(t, rows[:, : 2 * joints], rows[:, 2 * joints : 3 * joints], derive)
+
+
+def ur10e_path(name: str) -> Path:
+    return data(f"ur10e/ur-{UR10E[name]}.csv")
+
+
+def ur10e_table(name: str) -> Array:
+    lines = ur10e_path(name).read_text().splitlines()[:-1]  # the logger cuts the last one short
+    return np.loadtxt(lines, delimiter=",", usecols=range(25))
+
+
+def ur10e(name: str) -> Motion:
+    """It is judged from the first row in which a joint moves to the last."""
+    rows = ur10e_table(name)
+    moves = np.abs(rows[:, 7:13]).max(1) > 0.01
+    moving = np.logical_or.accumulate(moves) & np.logical_or.accumulate(moves[::-1])[::-1]
+    arm = _arm(rows[:, 0], rows[:, 1:], 6)
+    return Motion(arm.t, arm.x, arm.y, arm.settings, moving)
+
+
+def panda() -> tuple[Motion, Motion]:
+    t, *parts = (
+        np.loadtxt(data(f"panda/exciting_traj_{name}.txt"))
+        for name in ("time", "positions", "velocity", "torques")
+    )
+    whole, cut = _arm(t, np.hstack([part.reshape(-1, 7) for part in parts]), 7), len(t) * 3 // 5
+    return whole[:cut], whole[cut:]
+
+
+def icub() -> tuple[Motion, ...]:
+    tables = (np.loadtxt(data(f"icub/icubdyn_{part}.dat")) for part in ("train", "test"))
+    return tuple(Motion(np.arange(len(rows)) / 50, *np.hsplit(rows, [12])) for rows in tables)
+
+
+def baxter() -> tuple[Motion, ...]:
+    names = ("Random", "sin_XYZ_10s_T2_Tz_5T_r10")
+    tables = (np.loadtxt(data(f"baxter/{name}_ang_vel_torq.csv"), skiprows=1) for name in names)
+    return tuple(_arm(np.arange(len(rows)) / 100, rows, 7) for rows in tables)
+
+
+def psm(name: str) -> Motion:
+    rows = np.loadtxt(data(f"dvrk_psm/{name}.csv"), delimiter=",")
+    return _arm(np.arange(len(rows)) / 200, rows, 7)
+
+
+def cables() -> tuple[Motion, Motion]:
+    """From commanded poses to their errors. The last hundred rows are broken."""
+    wanted, reached = (np.load(data(f"dvrk_cables/q_{name}.npy"))[:4100] for name in ("des", "act"))
+    whole = Motion(np.arange(4100.0), wanted, reached - wanted)
+    return whole[:3000], whole[3000:]
+
+
+def babybot() -> tuple[Motion, Motion]:
+    whole = Motion(np.arange(506.0), *np.hsplit(np.loadtxt(data("babybot/HFKNEW")), [3]))
+    return whole[:400], whole[400:]
+
+
+PAIRS = {
+    "UR10e": lambda: (ur10e("14"), ur10e("15")),
+    "Panda": panda,
+    "iCub": icub,
+    "Baxter": baxter,
+    "dVRK PSM": lambda: (psm("one_results"), psm("three_results")),
+    "Babybot": babybot,
+}
