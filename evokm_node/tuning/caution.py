@@ -9,7 +9,7 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.machines.model import Model
 
-HALF = 3.0
+HALF = 4.0
 SURE = 0.1  # of that variance: with less all around its rows, a model needs no fallback
 DISTRUST = 10  # for a structure that did no better on unseen rows than their mean
 
