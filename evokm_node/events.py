@@ -21,12 +21,28 @@ def jsonable(value: Any, depth: int = 0) -> Any:
 
 def describe(event: dict[str, Any]) -> str:
     kind, reason = event["event"], event.get("reason")
+    sizes = ", ".join(f"{name} {ratio:.1f}×" for name, ratio in event.get("outputs", {}).items())
+    context = event.get("name") or event.get("context")
     if kind == "drift":
-        sizes = ", ".join(f"{name} {ratio:.1f}×" for name, ratio in event["outputs"].items())
-        return (
-            f"drift: a {reason} from row {event['onset']}, with errors of {sizes} the usual; "
-            f"retired {event['retired']} rows"
+        text = f"drift: a {reason} from row {event['onset']}, with errors of {sizes} the usual"
+        return text + (f"; now in context {context}" if context else "")
+    if kind == "recalled":
+        return f"recalled context {context}"
+    if kind == "contact":
+        return f"contact: errors of {sizes} the usual; holding the rows back"
+    if kind == "contact_ended":
+        fate = (
+            "it was new territory, and is learned"
+            if event["learned"]
+            else "nothing of it is learned"
         )
+        return f"contact ended after {event['seconds']:.2g} s: {fate}"
+    if kind in ("context_started", "context_forgotten"):
+        return f"{kind.removeprefix('context_')} context {context}" + (
+            f": {reason}" if reason else ""
+        )
+    if kind == "fault_cleared":
+        return f"sensor fault cleared: {reason} in {', '.join(event['channels'])}"
     if kind == "fault":
         channels = ", ".join(event["channels"]) or "the first rows"
         return f"sensor fault: {reason} in {channels}; not learning from it"
@@ -40,13 +56,10 @@ def describe(event: dict[str, Any]) -> str:
             f"promoted version {event['version']}" if kind == "promoted" else "refused a model"
         )
         verdict += f" ({event['job']}: {reason})" if event["job"] else f" ({reason})"
-        if event.get("serving_error") is None:
-            return verdict
-        ours, theirs = event["candidate_error"], event["serving_error"]
-        verdict += f": error {ours:.3g} against {theirs:.3g} for the serving one"
-        if kind == "promoted" and ours > theirs and event["job"] == "search":
-            return verdict + ", a tie within the noise, which the newer rows win"
-        return verdict + (", too small a gain" if kind == "refused" and ours < theirs else "")
+        if event.get("serving_error") is not None:
+            ours, theirs = event["candidate_error"], event["serving_error"]
+            verdict += f": error {ours:.3g} against {theirs:.3g}"
+        return verdict + (f", since {event['rule']}" if event.get("rule") else "")
     figures = (
         f"{k} {v}" for k, v in event.items() if k not in ("event", "mapping", "t", "seq", "row")
     )

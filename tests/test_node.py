@@ -21,11 +21,12 @@ def events(client, kind):
     return client.command("history", event=kind)["events"]
 
 
+@pytest.mark.slow
 def test_the_demo_tells_the_story():
     figures = json.loads(evokm("demo", "--json").stdout)
     assert figures["nmse_damaged"] > 10 * figures["nmse_healthy"]
     assert figures["nmse_recovered"] < 2 * figures["nmse_healthy"]
-    assert figures["drifts"] == 1 and figures["retunes"] > 1
+    assert [figures[key] for key in ("drifts", "contexts", "contacts")] == [4, 3, 1]
 
 
 def test_no_prediction_fails_across_a_drift_a_search_and_a_swap(nodes, robot):
@@ -126,9 +127,9 @@ def test_bad_rows_are_counted_and_the_rest_are_kept(nodes):
     status = client.status()
     reasons = ["wrong_length", "not_finite", "not_a_number", "out_of_limits", "not_a_row"]
     assert status["rejected"] == dict.fromkeys(reasons, 1) and status["faults"] == 1
-    assert events(client, "fault")[0]["channels"] == ["yaw"]
+    assert until(lambda: events(client, "fault"))[0]["channels"] == ["yaw"]
     assert client.train([[1]], [[1]])["accepted"] == 0
-    assert client.command("rows")["y"] == [[1], [2.5]]
+    assert client.command("rows")["y"] == [[1], [2.5]] and events(client, "fault_cleared")
 
 
 def test_the_commands(trained, robot):
@@ -191,6 +192,44 @@ def test_the_command_line_operates_a_node(trained, nodes, robot, tmp_path):
     other.client().settle()
     assert other.client().command("rows")["x"] == trained.client().command("rows")["x"]
     assert events(other.client(), "promoted")[0]["reason"] == "loaded"
+
+
+def test_contexts_and_contacts_over_the_ports(nodes, robot):
+    node, heard = nodes({"outputs": HEAD}).start(), []
+    client = node.client()
+    feed(client, *robot.move(2500), batch=2500)
+    with Network(node.name_server) as network:
+        network.read("/robot/reaching/residual:o", lambda request: heard.append(request.body))
+        assert network.run(lambda: client.status()["ports"]["residual:o"]["has_readers"], 30)
+        (x, y), t = robot.move(150), 100 + np.arange(150) / 50
+        y[50:100, 0] += 12
+        client.train(x, y, t)
+        assert network.run(lambda: len(heard) == 150, 30)
+    assert [message["t"] for message in heard] == t.tolist() and heard[0]["names"] == HEAD
+    assert [row for row, message in enumerate(heard) if message["contact"]] == [*range(53, 100)]
+    assert heard[99]["data"][0] == pytest.approx(12, abs=1.5) and heard[99]["z"][0] > 10
+    [ended] = events(client, "contact_ended")
+    assert (ended["onset_t"], ended["end_t"], [*ended["sizes"]]) == (t[50], t[99], ["neck_yaw"])
+
+    node.cli("control", "rename", "--name", "empty")
+    before, robot.damage = client.predict(X), DAMAGES["tool"]
+    assert client.command("context", name="full")["context"] == 2
+    feed(client, *robot.move(300))
+    node.kill()
+    client = node.start().client()
+    assert "empty" in node.cli("control", "contexts").stdout and client.predict(X).y != before.y
+    with pytest.raises(PortError, match="the serving one"):
+        client.command("forget", context="full")
+    client.command("context", name="empty")
+    np.testing.assert_allclose(client.predict(X).y, before.y)
+    node.cli("control", "forget", "--context", 2)
+    status = client.status()
+    assert [status[key] for key in ("state", "context", "contexts", "contacts")] == [
+        "healthy",
+        1,
+        1,
+        1,
+    ]
 
 
 def test_a_tuned_model_is_a_starting_point_unless_its_channels_differ(nodes, model, tmp_path):

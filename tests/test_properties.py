@@ -1,13 +1,15 @@
 """Every input to a parser gives a result or a named error. tools/fuzz.py explores further."""
 
 import msgpack
+import numpy as np
 import pytest
 import zmq
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fuzz
-from evokm_node import archive
+from evokm_node import EvokmError, archive
+from evokm_node.machines import model_file
 from evokm_node.node.commands import READING
 from evokm_ports import wire
 from evokm_ports.yarp import bottle
@@ -69,7 +71,17 @@ def test_any_field_of_a_model_file_may_be_wrong(data, value):
             break
         part = part[key]
     part[key] = value
-    assert fuzz.attempt("model", archive.encode(record)[16:]) in (True, False)
+    try:
+        model = model_file.from_record(archive.decode(archive.encode(record))[0])
+    except EvokmError:
+        return
+    # What is accepted must work: it answers, and it can be stored again.
+    with np.errstate(all="ignore"):
+        assert model.answer([0.0] * len(model.inputs.names)).y.shape == (
+            1,
+            len(model.outputs.names),
+        )
+    assert model_file.decode(model_file.encode(model)).describe() == model.describe()
 
 
 @given(bottles)

@@ -1,5 +1,6 @@
 """The accuracy that docs/results.md reports, on default settings."""
 
+import copy
 import json
 
 import numpy as np
@@ -10,6 +11,8 @@ from evokm_node import Model, tune
 from evokm_node.recordings.reader import read
 from live import evokm, feed
 from recordings import nmse, ur10e, ur10e_path
+from scenarios import pushes_on_a_real_arm
+from streams import Stream
 
 ICUB = ["--inputs", "1-12", "--outputs", "13-18", "--json"]
 UR10E = ["--time", 1, "--inputs", "2-13"]
@@ -73,6 +76,29 @@ def test_a_live_node_learns_one_ur10e_motion_and_follows_another(data, nodes, tm
     assert report["nmse"] <= 0.03 and report["drifts"] == 0
 
 
+@pytest.fixture(scope="module")
+def ur10e_stream(data):
+    stream = Stream.of(first := ur10e("14")[::2])
+    stream.feed(first.x, first.y, first.t)
+    return stream
+
+
+@pytest.mark.slow
+def test_ur10e_takes_a_payload_and_recalls_being_without(ur10e_stream):
+    stream, other = copy.deepcopy(ur10e_stream), ur10e("15")[::2]
+    stream.follow(ur10e("14 loaded")[::2])
+    assert [stream.status(key) for key in ("drifts", "contexts")] == [1, 2]
+    predicted = stream.follow(other)[0][other.judged]
+    assert stream.status("drifts") == 2 and [e["context"] for e in stream.events("recalled")] == [1]
+    assert nmse(predicted[100:], other.y[other.judged][100:]) <= 0.03
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(5))
+def test_pushes_on_a_moving_ur10e(ur10e_stream, seed):
+    pushes_on_a_real_arm(copy.deepcopy(ur10e_stream), ur10e("15")[::2], seed)
+
+
 @pytest.mark.slow
 def test_icub_replayed(data, nodes):
     node = nodes({"inputs": 12, "outputs": 6}).start()
@@ -125,7 +151,7 @@ def test_files_as_people_saved_them_are_tuned(data, path, rows, inputs, outputs)
     flags = ["--inputs", inputs, "--outputs", outputs, "--evaluations", 3, "--json"]
     report = json.loads(evokm("tune", data / path, *flags).stdout)
     assert report["rows_read"] == rows == report["rows_used"] + sum(report["left_out"].values())
-    assert report["cv_error"] < 1e3
+    assert report["cv_error"] < 1.2  # a constant has 1, or a little more on folds
 
 
 def test_every_dumper_log_is_read(data):

@@ -24,7 +24,7 @@ def span(values: list[float], form: str = ".2g") -> str:
 
 def until_drift(stream: Stream, x: np.ndarray, y: np.ndarray) -> float:
     """Feeds all of the rows. Returns how many of them it took to announce a drift."""
-    first, before = stream.learner.state.accepted, len(stream.events("drift"))
+    first, before = stream.learner.accepted, len(stream.events("drift"))
     stream.feed(x, y, batch=10)
     return min((event["row"] - first for event in stream.events("drift")[before:]), default=np.inf)
 
@@ -110,18 +110,18 @@ def simulated() -> None:
     for seed in range(5):
         healthy = Robot(seed), Stream()
         healthy[1].feed(*healthy[0].move(20_000))
-        false += healthy[1].learner.state.drifts
+        false += healthy[1].status("drifts")
         for damage in ("slip", "tool"):
             robot, stream = copy.deepcopy(healthy)
             before, robot.damage = stream.error(robot), DAMAGES[damage]
             damaged = stream.error(robot)
-            delay = until_drift(stream, *robot.move(500))
+            delay = until_drift(stream, *robot.move(600))  # 500 rows, and the 100 of `hold`
             left = (stream.error(robot) - before) / (damaged - before)
-            stream.feed(*robot.move(3500))
+            stream.feed(*robot.move(3400))
             runs.append([before, damaged, delay, left, stream.error(robot)])
     before, damaged, delay, left, after = zip(*runs, strict=True)
     print(f"simulated: {false} drifts in health; nMSE {span(before)}, damaged {span(damaged)}")
-    print(f"found in {span(delay, '.0f')} rows; {span(left, '.1%')} left after 500")
+    print(f"found in {span(delay, '.0f')} rows; {span(left, '.1%')} left after 600")
     print(f"nMSE after 4,000: {span(after)}")
 
 

@@ -1,9 +1,9 @@
 """Drift detection beside river's detectors: python tools/detectors.py [HEALTHY_ROWS]
 
-The node's whole learner runs on the simulated robot. ADWIN and Page-Hinkley, at their defaults
-and one to an output, watch the same stream: the absolute errors of the serving model, in units
-of its `std`, so that no choice of scale counts against them. Since those errors are correlated, a
-second pair watches their means over blocks of 20 rows, as the node does.
+The node's whole learner runs on the simulated robot. ADWIN and Page-Hinkley, at their defaults and
+one to an output, watch the errors of a frozen copy of its healthy model, in units of that model's
+`std`. So no repair of ours can fade a shift for them. Since those errors are correlated, a second
+pair watches their means over blocks of 20 rows. The node's time is that of its first event.
 """
 
 from __future__ import annotations
@@ -14,29 +14,30 @@ import sys
 import numpy as np
 from river.drift import ADWIN, PageHinkley
 
-from evokm_node.learning.drift import BLOCK
 from evokm_node.simulation.robot import NOISE, Robot
 from streams import Stream
 
 NAMES = ("evokm", "ADWIN", "Page-Hinkley", "ADWIN on blocks", "Page-Hinkley on blocks")
-BATCH, HORIZON = 10, 3000
+BATCH, BLOCK, HORIZON = 10, 20, 3000
 
 
 class Bench:
     def __init__(self, seed: int) -> None:
         self.robot, self.stream = Robot(seed), Stream()
         self.stream.feed(*self.robot.move(5000))
+        self.frozen = self.stream.learner.serving
         kinds = [(kind, size) for size in (1, BLOCK) for kind in (ADWIN, PageHinkley)]
         self.peers = [([kind() for _ in NOISE], size, []) for kind, size in kinds]
 
     def alarms(self, rows: int, shift: float = 0.0, batch: int = BATCH) -> list[list[int]]:
         """The rows at which each detector raised one. `shift` is added to the first output."""
         found: list[list[int]] = [[] for _ in NAMES]
+        first, self.stream.told = self.stream.learner.accepted, []
         for at in range(0, rows, batch):
-            (x, y), state = self.robot.move(batch), self.stream.learner.state
+            x, y = self.robot.move(batch)
             y[:, 0] += shift
-            answer, drifts = self.stream.learner.serving.answer(x), state.drifts
-            for row, errors in enumerate((np.abs(y - answer.y) / answer.std).tolist(), at + 1):
+            answer = self.frozen.answer(x)
+            for row, errors in enumerate(((y - answer.y) / answer.std).tolist(), at + 1):
                 for (detectors, size, block), own in zip(self.peers, found[1:], strict=True):
                     block.append(errors)
                     if len(block) == size:
@@ -46,14 +47,20 @@ class Bench:
                             detector.update(sum(column) / size)
                         own += [row] * any(detector.drift_detected for detector in detectors)
                         block.clear()
-            self.stream.feed(x, y)
-            found[0] += [at + batch] * (state.drifts - drifts)
+            if not (shift and found[0]):
+                self.stream.feed(x, y)
+                found[0] = [
+                    e["row"] - first for e in self.stream.events("contact", "drift", "fault")
+                ]
         return found
 
 
 def main(healthy: int) -> None:
     benches = [Bench(seed) for seed in range(5)]
-    false = np.sum([[*map(len, b.alarms(healthy // 5, batch=50))] for b in benches], axis=0)
+    runs = (copy.deepcopy(bench).alarms(healthy // 5, batch=50) for bench in benches)
+    false = np.sum([[*map(len, run)] for run in runs], axis=0)
+    for bench in benches:  # every detector first sees a while of health
+        bench.alarms(5000, batch=50)
     print(f"| | {' | '.join(NAMES)} |\n|---|{'---|' * len(NAMES)}")
     print(f"| false alarms in {healthy:,} healthy rows | {' | '.join(map(str, false))} |")
     for size in (1.5, 2, -3, 5, -10, 30):

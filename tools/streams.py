@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.learning import jobs
-from evokm_node.learning.learner import Event, Learner
+from evokm_node.learning.learner import Learner
 from evokm_node.node.config import MappingConfig
 from evokm_node.simulation.robot import Robot
 from recordings import Motion, nmse
@@ -18,6 +20,8 @@ class Stream:
     def __init__(self, inputs: int = 4, outputs: int = 3, **mapping: object) -> None:
         config = MappingConfig(inputs=inputs, outputs=outputs, **mapping)
         self.learner = Learner(config.layout, config.learning, config.tuning)
+        self.told: list[dict[str, Any]] = []
+        self.residuals: list[dict[str, Any]] | None = None  # set it to a list to collect them
 
     @classmethod
     def of(cls, motion: Motion, **mapping: object) -> Stream:
@@ -45,9 +49,20 @@ class Stream:
                 self.learner.finish(jobs.run(job))
             else:
                 self.learner.step()
+            self._listen()
 
-    def events(self, kind: str) -> list[Event]:
-        return [event for event in self.learner.events if event["event"] == kind]
+    def _listen(self) -> None:
+        events, residuals = self.learner.take_news()
+        self.told += [event.message() | {"row": row} for row, event in events]
+        if self.residuals is not None:
+            self.residuals += [message for own in residuals for message in own.messages()]
+
+    def events(self, *kinds: str) -> list[dict[str, Any]]:
+        self._listen()
+        return [event for event in self.told if event["event"] in kinds]
+
+    def status(self, key: str) -> Any:
+        return self.learner.status()[key]
 
     def error(self, robot: Robot) -> float:
         """nMSE over the robot's whole workspace."""

@@ -14,6 +14,7 @@ import webbrowser
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from evokm_node.client import Client
 from evokm_node.errors import EvokmError, require
 from evokm_node.events import describe
 from evokm_node.simulation import process
-from evokm_node.simulation.robot import ARM, DAMAGES, HEAD, Robot
+from evokm_node.simulation.robot import ARM, DAMAGES, HEAD, Damage, Robot
 from evokm_ports import Connection
 
 SECONDS = 200  # of the robot's time, before the damage and after it
@@ -80,12 +81,12 @@ class _Story:
     def tell(self) -> dict[str, float]:
         say, damage = self._say, self._args.damage
         say("A simulated humanoid follows its hand with its eyes. The node pairs the arm's stream")
-        say("(100 Hz) with the head's (30 Hz) and learns the mapping. It is sent no command.\n")
+        say("(100 Hz) with the head's (30 Hz) and learns the mapping. It is sent no command.")
         self._move(SECONDS)
         healthy = self._measure("Healthy")
-        say(f"{STORIES[damage]}")
+        say(f"\n{STORIES[damage]}")
         self._twin.damage = DAMAGES[damage]
-        damaged = self._measure("Damaged", before="")
+        damaged = self._measure("Damaged")
         steps = 50 if damage == "wear" else 1
         for step in range(steps):
             self._robot.request({"damage": damage, "share": (step + 1) / steps})
@@ -94,19 +95,36 @@ class _Story:
         self._measure("16 s later")
         self._move(SECONDS - 16)
         recovered = self._measure("Recovered")
+        if damage != "tool":
+            self._tool(True, STORIES["tool"], 80)
+        self._tool(False, "It puts the tool down.", 2)
+        self._move(20)
+        self._tool(True, "It takes the tool again.", 2)
+        self._move(20)
+        say("\nSomething bumps its head for a second.")
+        self._move(2, bump=True)
+        self._measure("Afterwards")
         status = self._node.status()
-        say(f"Drifts: {status['drifts']}. Searches: {status['retunes']}.")
+        counts = {key: status[key] for key in ("drifts", "retunes", "contexts", "contacts")}
+        say("\nDrifts: {}. Searches: {}. Contexts: {}. Contacts: {}.".format(*counts.values()))
         errors = {"nmse_healthy": healthy, "nmse_damaged": damaged, "nmse_recovered": recovered}
-        return errors | {key: status[key] for key in ("drifts", "retunes")}
+        return errors | counts
 
-    def _move(self, seconds: int) -> None:
+    def _tool(self, held: bool, story: str, seconds: int) -> None:
+        self._say(f"\n{story}")
+        self._robot.request({"tool": held})
+        self._twin.damage = Damage(self._twin.damage.slip, DAMAGES["tool"].tool * held)
+        self._move(seconds)
+        self._measure(f"{seconds} s later")
+
+    def _move(self, seconds: int, bump: bool = False) -> None:
         for _ in range(seconds // 2):
-            self._deliver(self._robot.request({"seconds": 2})["sent"])
+            self._deliver(self._robot.request({"seconds": 2, "bump": bump})["sent"])
             self._seconds += 2
             if self._node.settle()["version"]:
                 self._node.predict(self._twin.workspace(1)[0][0])
             for event in self._node.command("history", limit=20)["events"]:
-                if event["t"] > self._told and event["event"] != "job_started":
+                if event["t"] > self._told and (self._args.verbose or _is_news(event, bump)):
                     self._say(f"  {self._seconds:4d} s  {describe(event)}")
                     self._told = event["t"]
             if self._args.monitor:
@@ -119,15 +137,21 @@ class _Story:
 
         _until(arrived)
 
-    def _measure(self, title: str, before: str = "\n") -> float:
+    def _measure(self, title: str) -> float:
         """Against what the head's encoders read, noise included, all over the workspace."""
         arm = self._twin.workspace(5000)[0]
         head = self._twin.head(arm)
         squared = ((np.array(self._node.predict(arm).y) - head) ** 2).mean(0)
         nmse = float((squared / head.var(0)).mean())
         degrees = ", ".join(f"{n} {e:.2f}°" for n, e in zip(HEAD, np.sqrt(squared), strict=True))
-        self._say(f"{before}{title}: the gaze is off by {degrees} (nMSE {nmse:.2g}).\n")
+        self._say(f"  {title}: off by {degrees} (nMSE {nmse:.2g}).")
         return nmse
+
+
+def _is_news(event: dict[str, Any], bump: bool) -> bool:
+    if event["event"] == "drift":
+        return bool(event["reason"] != "return")  # `recalled` says that
+    return event["event"] in ("recalled", "fault", *(("contact", "contact_ended") if bump else ()))
 
 
 def _until(condition: Callable[[], object]) -> None:

@@ -47,6 +47,7 @@ def status(args: Namespace) -> None:
         print_json(replies[nodes[0]] if len(nodes) == 1 else {"mappings": mappings}, 2)
         return
     keys = ["version", "revision", "accepted", "rows", "nmse", "drifts", "retunes", "faults"]
+    keys += ["context", "contacts"]
     rows = [[name, *map(own.get, keys), _state(own)] for name, own in mappings.items()]
     print_table([["mapping", *keys, "state"], *rows])
 
@@ -57,6 +58,7 @@ def _state(status: Message) -> str:
     stuck = not pairing.get("paired")
     words: list[Any] = [
         status.get("storage"),
+        status.get("state") in ("contact", "adapting", "fault") and status["state"],
         status.get("frozen") and f"frozen: {', '.join(status['frozen'])}",
         silent and f"silent: {', '.join(silent)}",
         stuck and unmatched and f"nothing pairs: {unmatched}",
@@ -97,10 +99,14 @@ def retrain(args: Namespace) -> None:
 
 
 def control(args: Namespace) -> None:
+    context = int(args.context) if args.context and args.context.isdecimal() else args.context
+    given = {"version": args.to, "name": args.name, "context": context}
     with remote.client(args) as client:
-        reply = client.command(args.op, **({"version": args.to} if args.to else {}))
+        reply = client.command(args.op, **{key: value for key, value in given.items() if value})
     if args.json:
         print_json(reply)
+    elif args.op == "contexts":
+        print_table([list(reply["contexts"][0]), *(list(c.values()) for c in reply["contexts"])])
     elif args.op == "history":
         for event in reply["events"]:
             print(time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event["t"])), describe(event))

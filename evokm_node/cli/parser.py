@@ -125,10 +125,11 @@ def _rate(parser: ArgumentParser) -> None:
 
 def _running(commands: Any) -> None:
     p = _command(
-        commands, "demo", "demo:run", "watch a simulated robot learn, get damaged and recover",
+        commands, "demo", "demo:run", "watch a simulated robot learn, recover and remember",
         "demo", "demo --monitor", "demo --damage tool --json",
     )  # fmt: skip
     _robot(p, "slip")
+    p.add_argument("--verbose", "-v", action="store_true", help="show every job and its verdict")
     p.add_argument("--monitor", action="store_true", help="go slowly, and show it in the browser")
     _json(p)
 
@@ -259,12 +260,16 @@ def _operating(commands: Any) -> None:
 
     p = _command(
         commands, "control", "node:control",
-        "pause, pin, roll back or reset; show the history",
+        "pause, pin, roll back or reset; name contexts; show the history",
         "control pause", "control rollback reaching --to 3", "control history",
+        "control contexts", "control context --name full", "control forget --context 2",
     )  # fmt: skip
     ops = ["history", "versions", "pause", "resume", "pin", "unpin", "cancel", "rollback", "reset"]
+    ops += ["contexts", "context", "rename", "forget"]
     p.add_argument("op", choices=ops)
     p.add_argument("mapping", nargs="?", help=MAPPING)
+    p.add_argument("--name", help="for context and rename")
+    p.add_argument("--context", help="a number or a name, for rename and forget")
     p.add_argument("--to", type=count, metavar="VERSION", help="for rollback")
     _json(p)
     _network(p)

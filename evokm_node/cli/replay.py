@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -30,10 +31,17 @@ def run(args: Namespace) -> None:
     reports = []
     with remote.client(args) as client:
         for path, rows in zip(args.data, recordings, strict=True):
+            before = Counter(client.status()["dropped"])
             with progress_bar(path.name) as show:
-                reports.append({"file": str(path), **_replay(client, rows, args, show)})
+                report = _replay(client, rows, args, show)
+            if dropped := Counter(client.settle()["dropped"]) - before:
+                reasons = ", ".join(f"{reason} {count}" for reason, count in dropped.items())
+                note(f"{path}: the node accepted these rows, but did not learn them: {reasons}")
+            reports.append({"file": str(path), **report, "dropped": dropped.total()})
         status = client.settle()
-    figures = {key: status[key] for key in ("version", "drifts", "retunes", "faults")}
+    figures = {
+        key: status.get(key) for key in ("version", "drifts", "retunes", "faults", "contacts")
+    }
     if args.json:
         print_json(reports[-1] | figures | {"files": reports})
     else:

@@ -13,7 +13,7 @@ from evokm_node.cli import remote
 from evokm_node.cli.output import note
 from evokm_node.errors import EvokmError
 from evokm_node.machines import model_file
-from evokm_node.node.ledger import read_state
+from evokm_node.node.journal import read_state
 from evokm_node.recordings import reader
 from evokm_node.recordings.samples import samples
 
@@ -28,7 +28,7 @@ def export(args: Namespace) -> None:
         names = [c.name for c in learner.layout.measured + learner.layout.outputs]
         table = learner.rows()
         if args.rows:
-            _write_rows(args.rows, names, [learner.layout.table(table, learner.state.words)])
+            _write_rows(args.rows, names, [learner.layout.table(table, learner.labels)])
         if args.model:
             if learner.serving is None:
                 raise EvokmError(f"{args.state} holds no model")

@@ -12,7 +12,7 @@ from evokm_node.machines.model import Model
 from evokm_node.tuning.preparation import index_labels
 
 
-def conformed(model: Model, layout: Layout, words: list[list[Label]] | None = None) -> Model:
+def conformed(model: Model, layout: Layout, labels: list[list[Label]] | None = None) -> Model:
     """The model under the mapping's channel names and table of labels, or an error."""
     measured = _named(model.inputs.channels[: len(model.measured)], layout.measured, "x", "inputs")
     names = [channel.name for channel in measured]
@@ -27,7 +27,9 @@ def conformed(model: Model, layout: Layout, words: list[list[Label]] | None = No
     outputs = _named(model.outputs.channels, layout.outputs, "y", "outputs")
     for index, channel in enumerate(outputs):
         if channel.worded:
-            classes = tuple(map(float, index_labels(channel.labels, words[index] if words else [])))
+            classes = tuple(
+                map(float, index_labels(channel.labels, labels[index] if labels else []))
+            )
             outputs[index] = dataclasses.replace(channel, classes=classes)
     return dataclasses.replace(
         model,

@@ -1,328 +1,113 @@
-"""The Learner: every decision about one mapping, with no sockets, files or clocks.
+"""The Learner: one mapping's state machine, with no sockets, files or clocks.
 
-A row passes the guards, is scored, and joins the window and the model. The owner calls `step`
-while rows are `pending`, runs the jobs that `next_job` hands out, and publishes `events`.
+Its owner calls `step` while rows are `pending`, runs the jobs that `next_job` hands out, and calls
+`take_news`. This half gives it jobs, commands and a memory; `Follower` judges the rows.
 """
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from evokm_node.arrays import Array, spaced
-from evokm_node.errors import EvokmError, NumericalError
-from evokm_node.features.pipeline import Pipeline
-from evokm_node.features.stream import TrainingStream
+from evokm_node.arrays import Array
+from evokm_node.errors import EvokmError
+from evokm_node.learning import events
 from evokm_node.learning.adoption import conformed
-from evokm_node.learning.contest import Contest, rival
-from evokm_node.learning.diagnosis import frozen_channels
-from evokm_node.learning.drift import Alarm, DriftDetector, Habits
-from evokm_node.learning.guards import WARM_UP
-from evokm_node.learning.jobs import Job, Kind, Outcome, Prior
-from evokm_node.learning.rows import NUMBER, TIME, Layout, Queue
-from evokm_node.learning.schedule import Schedule
-from evokm_node.learning.scorecard import Scorecard
-from evokm_node.learning.screen import Screen
-from evokm_node.learning.settings import Learning
-from evokm_node.learning.state import Snapshot, State
-from evokm_node.learning.tracker import Scored, Tracker
-from evokm_node.learning.window import Window
+from evokm_node.learning.challenge import Challenge, champion
+from evokm_node.learning.constants import FIRST_BATCH, FREEDOM, MIN_ROWS
+from evokm_node.learning.contexts import Bank
+from evokm_node.learning.correction import Prior
+from evokm_node.learning.events import Kind, Reason, Rule, Trouble
+from evokm_node.learning.follower import Follower
+from evokm_node.learning.jobs import Job, Outcome
+from evokm_node.learning.memory import Memory
+from evokm_node.learning.phases import Phase, Trigger
+from evokm_node.learning.rows import NUMBER
+from evokm_node.learning.samples import Rest
+from evokm_node.machines.coding import Label
 from evokm_node.machines.model import Model
-from evokm_node.tuning.settings import Tuning
-
-Event = dict[str, Any]
-
-STEP = 50  # rows learned at once
-FIRST_BATCH = 500  # waiting rows that the first job takes too
-CATCH_UP = 20_000  # rows beyond its capacity that the window holds for a running job
-MIN_ROWS = 10
-MATURE = 150  # rows that a model needs before its errors can be trusted to mean a drift
-ANCHORS = 1000
 
 
-class Learner:
-    def __init__(self, layout: Layout, learning: Learning, tuning: Tuning) -> None:
-        self.layout, self.learning, self.tuning = layout, learning, tuning
-        self.events: list[Event] = []
-        self._fresh(State(Schedule(learning.min_rows), [[] for _ in layout.outputs]))
-
-    def _fresh(self, state: State) -> None:
-        self.state, self.window = state, Window(self.layout, self.learning.window)
-        self.serving: Model | None = None
-        self.scorecard = Scorecard(self.layout)
-        layout = self.layout
-        self._inbox = Queue(len(layout.measured + layout.outputs))
-        self._again = Queue(len(layout.channels))
-        self._stream = TrainingStream(layout.pipeline, layout.periods, len(layout.outputs))
-        self.screen = Screen(self.layout, state, self._announce)
-        self._tracker: Tracker | None = None
-        self._running: Contest | None = None
-        self._promotions: list[Event] = []  # announced once the model has caught up
-        self._seen = 0  # rows below this number have been scored, perhaps by an earlier model
-
-    # Rows
-
-    def add(self, t: Array, values: Array) -> None:
-        """Accept rows: stamps (n,), and measured inputs beside outputs (n, channels)."""
-        numbers = self.state.accepted + np.arange(len(t))
-        if rate := self.pipeline.rate:
-            t = np.where(np.isnan(t), numbers / rate, t)
-        self.state.accepted += len(t)
-        self._inbox.push(np.column_stack([numbers, t, values]))
-
-    @property
-    def pipeline(self) -> Pipeline:
-        """With the delays that have been found."""
-        return self._stream.pipeline
-
-    def _take(self, count: int) -> Array:
-        rows, incomplete = self._stream.push(self._inbox.take(count))
-        self.state.dropped["incomplete"] += incomplete
-        return rows
-
-    def _align(self, pipeline: Pipeline) -> None:
-        """Give the rows that are kept, and all later ones, these delays."""
-        further = np.subtract(pipeline.delays or 0, self.pipeline.delays or 0)
-        self._stream.pipeline = pipeline
-        if further.any():
-            rows = np.vstack([self.window.rows, self._again.take(len(self._again))])
-            rows, covered = self.layout.shifted(rows, further)
-            self.state.dropped["incomplete"] += int((~covered).sum())
-            learned = np.arange(len(rows)) < len(self.window)
-            self.window.replace(rows[covered & learned])
-            self._again.push(rows[covered & ~learned])
-
-    @property
-    def pending(self) -> int:
-        return len(self._inbox) + len(self._again)
-
-    def step(self) -> None:
-        """Learn a few waiting rows."""
-        if len(self._again):
-            rows = self._again.take(STEP)
-        else:
-            self.screen.range.exempt[len(self.layout.inputs) :] = self._class_outputs()
-            rows = self.screen.range.admit(self._take(STEP), min(WARM_UP, self.learning.min_rows))
-        rows = self.screen.thawed(rows)
-        if len(rows):
-            with np.errstate(all="ignore"):
-                self._learn(rows)
-        self.window.trim(CATCH_UP if self._running else 0)
-        self._serve()
-
-    def _learn(self, rows: Array) -> None:
-        state, tracker = self.state, self._tracker
-        new = rows[:, NUMBER] >= self._seen
-        self._seen = max(self._seen, int(rows[-1, NUMBER]) + 1)
-        if tracker is None:
-            self._keep(rows[self.screen.active(rows, new)])
-            return
-        outputs = tracker.model.outputs
-        if not outputs.knows(self.layout.y(rows)):
-            state.schedule.owed = "new class"
-            self._keep(rows)
-            return
-        scored = tracker.score(rows)
-        keep = self.screen.active(rows, new, scored)
-        alarm = tracker.watch(scored, keep) if self._armed() else None
-        if new.any():
-            keep[new] &= self.screen.sound(outputs, scored, new)
-            self.scorecard.add(outputs, rows[new], scored.scores[new])
-        self._keep(rows[keep])
-        state.schedule.novel += int(scored.novel[keep].sum())
-        if len(released := self.screen.spikes.released(everything=alarm is not None)):
-            self.window.insert(released)
-            state.schedule.rows += len(released)
-            self._update(tracker, tracker.score(released), np.ones(len(released), bool))
-        self._update(tracker, scored, keep)
-        if alarm:
-            self._investigate(tracker, alarm)
-
-    def _update(self, tracker: Tracker, scored: Scored, among: Array) -> None:
-        if among.any() and self.learning.online and not self.pinned:
-            try:
-                tracker.learn(scored, among)
-            except (NumericalError, np.linalg.LinAlgError):  # the rows wait for the next fit
-                self.state.schedule.owed = "numerical trouble"
-
-    def _keep(self, rows: Array) -> None:
-        self.window.add(rows)
-        self.state.schedule.rows += len(rows)
-
-    def _class_outputs(self) -> list[bool] | bool:
-        if self.serving is None:
-            return self.tuning.task == "classification"
-        return [bool(channel.classes) for channel in self.serving.outputs.channels]
-
-    def _armed(self) -> bool:
-        correcting = self.state.schedule.changed or (self.job and self.job.kind == "correction")
-        return self.state.mature and not correcting
-
-    def _serve(self) -> None:
-        if self._tracker and not len(self._again):
-            self.serving = self._tracker.model
-            self.events += self._promotions
-            self._promotions = []
-
-    # Faults and drift
-
-    def _investigate(self, tracker: Tracker, alarm: Alarm) -> None:
-        state, outputs = self.state, tracker.model.outputs
-        drifted = np.unique(outputs.owner[alarm.columns]).tolist()
-        rows = self.window.rows
-        if not len(rows):
-            return
-        frozen = frozen_channels(self.layout, tracker.reference, rows, alarm.onset, drifted)
-        since = self.window.split(min(alarm.onset, rows[-1, NUMBER]))[1]
-        if not frozen and tracker.absorbs(alarm, since):
-            state.schedule.novel += self.window.capacity // 10
-            return
-        self._abandon("sensor fault" if frozen else "drift")
-        if frozen:
-            sound, spoilt = self.window.split(frozen.since)
-            self.window.replace(sound)
-            state.schedule.rows = max(0, state.schedule.rows - len(spoilt))
-            self._relearn(tracker.rewind(frozen.since))
-            self.screen.freeze(frozen, len(spoilt), rows[-1])
-        else:
-            self._retire(tracker.before(alarm.onset)[1], alarm)
-
-    def _retire(self, model: Model, alarm: Alarm) -> None:
-        """The mapping has changed. `model` is the last that knew only the old one."""
-        state, outputs, rows = self.state, model.outputs, self.window.rows
-        drifted = np.unique(outputs.owner[alarm.columns]).tolist()
-        old, new = self.window.split(min(alarm.onset, rows[-min(len(rows), 2 * MIN_ROWS), NUMBER]))
-        anchors = np.vstack([self.layout.x(old), *([state.prior.anchors] if state.prior else [])])
-        state.prior = Prior(model, anchors[spaced(len(anchors), ANCHORS)])
-        self.window.replace(new)
-        state.schedule.restart(len(new))
-        state.drifts += 1
-        ratios = {outputs.names[i]: float(alarm.ratios[outputs.owner == i].max()) for i in drifted}
-        stamp = float(new[0, TIME])
-        self._announce(
-            "drift",
-            reason=f"{alarm.kind} change",
-            outputs=ratios,
-            onset=int(new[0, NUMBER]),
-            onset_t=stamp if np.isfinite(stamp) else None,
-            retired=len(old),
-        )
-
-    def _relearn(self, first: int) -> None:
-        kept, again = self.window.split(first)
-        self.window.replace(kept)
-        self.state.schedule.rows = max(0, self.state.schedule.rows - len(again))
-        self._again.push(again, front=True)
-
+class Learner(Follower):
     # Jobs
 
     @property
-    def pinned(self) -> bool:
-        return self._tracker is not None and (self.state.pinned or self.learning.pinned)
-
-    @property
     def job(self) -> Job | None:
-        return self._running.job if self._running else None
+        return self._challenge.job if self._challenge else None
 
     @property
     def busy(self) -> bool:
-        return bool(self.pending or self._running or self.due())
+        return bool(self.pending or self._challenge or self.due())
 
-    def due(self) -> tuple[Kind, str] | None:
+    def due(self) -> tuple[Kind, Reason] | None:
         """The job that `next_job` would start, and why."""
-        schedule = self.state.schedule
-        due = schedule.due(len(self.window))
-        if due is None or self._running or self.pinned or len(self.window) < MIN_ROWS:
+        context = self._bank.current
+        due = context.schedule.due(len(context.window), self._learning.min_rows)
+        if due is None or self._challenge or self.pinned or len(context.window) < MIN_ROWS:
             return None
-        if due[1] == "request" and self.pending:
+        if due[1] is Reason.REQUEST and self.pending:
             return None
-        if self._tracker is None and not schedule.owed:
-            wait = len(self._inbox) and schedule.rows < FIRST_BATCH
-            return None if wait else ("search", "first model")
-        # A search now would fit a change away before it is recognised.
-        doubt = self._tracker and self._tracker.detector.suspicious
-        return None if doubt and not (schedule.changed or schedule.owed) else due
+        if context.online is None and due[1] is Reason.MORE_ROWS:
+            wait = self.pending and context.schedule.rows < FIRST_BATCH
+            return None if wait else (Kind.SEARCH, Reason.FIRST_MODEL)
+        return due
 
     def next_job(self) -> Job | None:
         """The job that is due, if any. Its `Outcome` is owed to `finish`, unless it is dropped."""
-        due = self.due()
-        if due is None:
+        if (due := self.due()) is None:
             return None
-        (kind, reason), state, rows = due, self.state, self.window.rows
-        if state.schedule.rows >= 2 * self.window.capacity:
-            state.prior = None  # the new rows have long covered what it knew
-        judging = rival(kind, rows, self._tracker, state.prior)
-        tuning = dataclasses.replace(self.tuning, seed=self.tuning.seed + state.retunes)
-        layout = dataclasses.replace(self.layout, pipeline=self.pipeline)
-        job = Job(kind, layout, tuning, state.words, rows, *judging, state.prior)
-        self._running = Contest(job, reason, dataclasses.replace(state.schedule))
-        state.schedule.started(kind)
-        self._announce("job_started", job=kind, reason=reason, rows=len(rows))
+        (kind, reason), context, tally = due, self._bank.current, self._tally
+        if context.schedule.rows >= 2 * context.window.capacity:
+            context.prior = None  # its own rows have long covered what that knew
+        tuning = dataclasses.replace(self._tuning, seed=self._tuning.seed + tally.retunes)
+        layout, rows = dataclasses.replace(self.layout, pipeline=self.pipeline), context.window.rows
+        job = Job(kind, layout, tuning, tally.labels, rows, *champion(kind, context), context.prior)
+        self._challenge = Challenge(job, reason, dataclasses.replace(context.schedule))
+        context.schedule.started(kind)
+        self._tell(events.JobStarted(kind, reason, len(rows)))
         return job
 
     def finish(self, outcome: Outcome) -> None:
-        running, state = self._running, self.state
-        assert running is not None
-        self._running, job = None, running.job
-        better, gained = running.verdict(outcome, state.fitted_rows)
-        state.retunes += job.kind == "search"
-        state.schedule.finished(running.reason, gained, self.window.capacity)
-        figures = running.figures(outcome)
-        if outcome.change and self._tracker:
-            self._announce("refused", **figures | {"reason": "its rows span a change"})
-            self._retire(outcome.model, outcome.change)
-        elif better:
-            state.fitted_rows, state.habits = len(job.rows), outcome.habits
-            state.mature = len(job.rows) >= MATURE or job.prior is not None
-            self._promote(outcome.model, running.first, figures)
+        challenge, context = self._challenge, self._bank.current
+        assert challenge is not None
+        self._challenge, searched = None, challenge.job.kind is Kind.SEARCH
+        rule, figures = challenge.rule(outcome, context.fitted), challenge.figures(outcome)
+        self._tally.retunes += searched
+        context.schedule.finished(
+            challenge.reason, challenge.gained(outcome), context.window.capacity
+        )
+        if rule in (Rule.UNOPPOSED, Rule.BETTER):
+            if context.online is None:  # the rows that came meanwhile have not been judged
+                self._samples.ready.push(context.take(challenge.first), front=True)
+                self._move(Trigger.MODEL)
+            self._promote(outcome.model, challenge.first, rule=rule, **figures)
+            known = outcome.model.outputs.known(self.layout.y(context.window.rows)).all()
+            if known and context.schedule.owed is Reason.NEW_CLASS:
+                context.schedule.owed = None
         else:
-            assert self._tracker is not None
-            self._tracker.refresh()
-            old = self._tracker.model.describe()
-            self._announce("refused", **figures, old=old, new=outcome.model.describe())
+            old = self.serving.describe() if self.serving else None
+            self._tell(events.Refused(rule=rule, old=old, new=outcome.model.describe(), **figures))
+        context.fitted |= searched or rule is Rule.BETTER
+        if outcome.change and self._phase is not Phase.FAULT:
+            outputs, ratios = outcome.model.outputs, outcome.change[1]
+            sizes = {
+                outputs.names[outputs.owner[c]]: float(ratios[c])
+                for c in np.flatnonzero(ratios >= ratios.max() ** 0.5)
+            }
+            self._change(outcome.change[0], "hidden change", sizes)
+        self._settle()
 
     def fail(self, cause: str, retry: bool) -> None:
         """The job gave no outcome. Without `retry`, the next one waits for more rows."""
-        assert self._running is not None
-        self._announce("job_failed", job=self._running.job.kind, reason=cause, retry=retry)
+        challenge, context = self._challenge, self._bank.current
+        assert challenge is not None
+        self._tell(events.JobFailed(challenge.job.kind, cause, retry))
         if retry:
-            self.state.schedule = self._undone()
-        self._running = None
-
-    def _undone(self) -> Schedule:
-        now = self.state.schedule
-        return self._running.undone(now) if self._running else now
-
-    def _abandon(self, reason: str) -> None:
-        if self._running:
-            self._announce("job_cancelled", job=self._running.job.kind, reason=reason)
-            self.state.schedule, self._running = self._undone(), None
-
-    def _with_found(self, delays: tuple[float, ...]) -> Pipeline:
-        """The pipeline with these delays, as far as the configuration leaves them open."""
-        given, unknown = self.layout.pipeline, self.layout.unknown
-        if not (unknown and delays):
-            return self.pipeline
-        found = np.isin(np.arange(len(delays)), np.concatenate(unknown))
-        return given.with_delays(np.where(found, delays, given.delays))
-
-    def _promote(self, model: Model, first: int, figures: dict[str, Any]) -> None:
-        """Make `model` the next version. It serves once it has learned the rows from `first` on."""
-        self.state.last_version += 1
-        self.state.rolled_back_to = 0
-        self._align(self._with_found(model.pipeline.delays))
-        model = dataclasses.replace(
-            model, version=self.state.last_version, revision=0, pipeline=self.pipeline
-        )
-        old = self.serving.describe() if self.serving else None
-        figures = figures | {"version": model.version, "old": old, "new": model.describe()}
-        self._promotions.append(self._event("promoted", **figures))
-        self._track(model, model, first)
-        self._relearn(first)
-        self.state.schedule.novel = 0
-        self._serve()
+            context.schedule.undo(challenge.before)
+        self._challenge = None
 
     # Commands
 
@@ -330,110 +115,220 @@ class Learner:
         """Owe a search of all the rows so far."""
         if self.pinned:
             raise EvokmError("the model is pinned: unpin it first")
+        context = self._bank.current
         if (
-            self.screen.range.known is None
-            and len(self.screen.range.held) + len(self._inbox) >= MIN_ROWS
-        ):
-            self._learn(self.screen.range.admit(self._take(WARM_UP), MIN_ROWS))
-        if (rows := len(self.window) + self.pending) < MIN_ROWS:
+            rows := len(context.window) + len(self._samples.ready) + len(self._samples.waiting())
+        ) < MIN_ROWS:
             raise EvokmError(f"a search needs at least {MIN_ROWS} rows, and there are {rows}")
-        self.state.schedule.owed = "request"
+        self._samples.hurry()
+        context.schedule.owe(Reason.REQUEST)
 
     def cancel(self) -> bool:
         """Drop the running job and any search that is owed. Returns whether there was one."""
-        schedule, running = self.state.schedule, self._running
-        if running:
-            self._announce("job_cancelled", job=running.job.kind, reason="request")
-        owed, schedule.owed, self._running = schedule.owed, "", None
-        return bool(running or owed)
+        schedule, challenge = self._bank.current.schedule, self._challenge
+        if challenge:
+            self._tell(events.JobCancelled(challenge.job.kind, Reason.REQUEST))
+        owed, schedule.owed, self._challenge = schedule.owed, None, None
+        return bool(challenge or owed)
 
     def pause(self, paused: bool) -> None:
         """The owner rejects rows meanwhile."""
-        self.state.paused = paused
-        self._announce("paused" if paused else "resumed")
+        self._tally.paused = paused
+        self._tell(events.Paused() if paused else events.Resumed())
 
     def pin(self, pinned: bool) -> None:
-        if self.learning.pinned and not pinned:
+        if self._learning.pinned and not pinned:
             raise EvokmError("the configuration pins this model")
-        self.state.pinned = pinned
+        self._tally.pinned = pinned
         if self.pinned:
-            self._abandon("pinned")
+            self._abandon(Reason.PINNED)
+        self._follow_context()
 
     def adopt(self, model: Model, reason: str, origin: int = 0) -> None:
         """Serve a model from elsewhere, such as an earlier version, and learn on from it."""
-        model = conformed(model, self.layout, self.state.words)
+        model, context = conformed(model, self.layout, self._tally.labels), self._bank.current
         self.cancel()
-        state = self.state
-        state.mature, state.habits, state.schedule.changed = True, None, False
-        if not len(self.window):  # then the model knows more than the next rows will
+        self._release()
+        context.schedule.correction, context.fitted, context.online = False, True, None
+        if not len(context.window):  # then the model knows more than the next rows will
             centres = model.heads[0].machine.basis.centres
-            state.prior = Prior(model, model.inputs.decode(centres)[0])
-            state.schedule.next_search = max(state.schedule.next_search, FIRST_BATCH)
-        self._promote(model, self._seen, {"job": None, "reason": reason})
-        state.rolled_back_to = origin
+            context.prior = Prior(
+                model, model.inputs.decode(centres if len(centres) else model.box)[0]
+            )
+            context.schedule.last_search = max(context.schedule.last_search, FIRST_BATCH * 7 // 10)
+        self._promote(model, context.window.end, job=None, reason=reason, rule=Rule.ORDERED)
+        context.noise.seconds, self._rolled_back_to = FREEDOM, origin
+        self._move(Trigger.MODEL)
 
     def reset(self) -> None:
-        """Forget every row and model. Counters go on, so no version number returns."""
+        """Forget every row, model and context. Counters go on, and so do `pause` and `pin`."""
         self.cancel()
-        counters = {key: getattr(self.state, key) for key in State.COUNTERS}
-        self._fresh(State(Schedule(self.learning.min_rows), self.state.words, **counters))
-        self._announce("reset", reason="request")
+        for trouble in list(self._troubles):
+            self.report(trouble, [], 0)
+        self._start()
+        self._tell(events.Reset())
 
-    # Persistence
+    def enter(self, name: str) -> None:
+        """The robot says which context it is in. A new name starts one."""
+        current, context = self._bank.current, self._bank.find(name)
+        # An error that is being held back, or has just begun a context, was this very change.
+        onset = int(self._episode.rows[0, NUMBER]) if self._episode else self._seen
+        if (
+            context is None
+            and not current.name
+            and (not current.online or self._phase is Phase.ADAPTING)
+        ):
+            self.name(current.number, name)
+        elif context is None and not current.online:
+            raise EvokmError(f"context {current.name} has no model yet for {name} to start from")
+        elif context is None:
+            self._begin(onset, name)
+        elif context is not current:
+            self._recall(context, onset, None)
+
+    def name(self, key: int | str, name: str) -> None:
+        context = self._bank.get(key)
+        if self._bank.find(name) not in (None, context):
+            raise EvokmError(f"another context is called {name}")
+        context.name = name
+
+    def forget(self, key: int | str) -> None:
+        if (context := self._bank.get(key)) is self._bank.current:
+            raise EvokmError(f"context {key} is the serving one; reset forgets everything")
+        self._forget(context, "request")
+
+    # What it knows. None of this changes anything.
+
+    @property
+    def paused(self) -> bool:
+        return self._tally.paused
+
+    @property
+    def accepted(self) -> int:
+        return self._tally.accepted
+
+    @property
+    def last_version(self) -> int:
+        return self._tally.last_version
+
+    @property
+    def origin(self) -> int:
+        """The version that the serving model is, or is a copy of; 0 without one."""
+        return self._rolled_back_to or (self.serving.version if self.serving else 0)
+
+    @property
+    def labels(self) -> list[list[Label]]:
+        """A copy of each output's text labels."""
+        return [list(table) for table in self._tally.labels]
+
+    def status(self) -> dict[str, Any]:
+        tally, context = self._tally, self._bank.current
+        return {
+            "state": "fault" if self._troubles else "paused" if tally.paused else self._phase.value,
+            "busy": self.busy,
+            **{
+                key: getattr(tally, key)
+                for key in ("accepted", "drifts", "contacts", "retunes", "faults")
+            },
+            "context": context.number,
+            "contexts": len(self._bank.contexts),
+            "rows": len(context.window),
+            "dropped": dict(+tally.dropped),
+            "frozen": self._names(self._troubles.get(Trouble.FROZEN, [])),
+            "paused": tally.paused,
+            "pinned": self.pinned,
+            **self._errors.errors(),
+        }
+
+    def contexts(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "context": c.number,
+                "name": c.name,
+                "rows": len(c.window),
+                "seconds": round(c.seconds, 3),
+            }
+            | {"serving": c is self._bank.current}
+            for c in sorted(self._bank.contexts, key=lambda context: context.number)
+        ]
+
+    def trace(self) -> dict[str, Array]:
+        return self._errors.trace()
 
     def rows(self) -> Array:
-        """Every row that it holds, learned yet or not, as it was measured."""
-        rows = np.vstack([self.window.rows, self._again.peek(), *self.screen.range.held])
-        measured = self.layout.undone(rows, self.pipeline)
-        return np.vstack([measured, self._stream.waiting, self._inbox.peek()])
+        """Every row of the serving context, learned yet or not, as it was measured."""
+        rows = np.vstack([self._bank.current.window.rows, self._unjudged()])
+        return np.vstack([self.layout.undone(rows, self.pipeline), self._samples.waiting()])
 
-    def snapshot(self) -> Snapshot:
-        tracker = self._tracker
-        return Snapshot(
-            dataclasses.replace(self.state, schedule=self._undone()),
-            tracker.model if tracker else None,
-            tracker.reference if tracker else None,
-            self.window.rows,
-            self._again.peek(),
-            self._inbox.peek(),
-            self.screen.range.known,
-            tracker.detector.sums if tracker else None,
-            np.vstack([self.layout.empty(), *self.screen.range.held]),
-            (self._stream.recent, self._stream.done, self._stream.play),
-            self.pipeline.delays,
+    def _unjudged(self) -> Array:
+        return np.vstack(
+            [*([self._episode.rows] if self._episode else []), self._samples.ready.peek()]
         )
 
-    def restore(self, snapshot: Snapshot) -> None:
-        self._fresh(snapshot.state)
-        self.window.replace(snapshot.window)
-        self._again.push(snapshot.again)
-        self._inbox.push(snapshot.inbox)
-        self.screen.range.known = snapshot.range
-        stream, held = self._stream, [] if snapshot.held is None else list(snapshot.held)
-        self.screen.range.held = held
-        if snapshot.stream:
-            stream.recent, stream.done, stream.play = snapshot.stream
-        wanted = self._with_found(snapshot.delays)
-        stream.pipeline = dataclasses.replace(wanted, delays=snapshot.delays)
+    # Memory
+
+    def memory(self) -> Memory:
+        """A held-back error is judged again after a restart, and a running job is owed again."""
+        *others, current = self._bank.contexts
+        if self._challenge:
+            current = dataclasses.replace(
+                current, schedule=self._challenge.undone(current.schedule)
+            )
+        samples, far, stream = self._samples, self._samples.range, self._samples.stream
+        held = np.reshape(far.held, (-1, samples.inbox.peek().shape[1]))
+        return Memory(
+            self._tally,
+            Phase.HEALTHY if self._episode else self._phase,
+            [*others, current],
+            self._coming() or self.serving,
+            self._rolled_back_to,
+            self._troubles,
+            self._frozen_at,
+            self.pipeline.delays,
+            self._rest.ranges,
+            self._seen,
+            self._unjudged(),
+            (stream.recent, stream.done, stream.play),
+            (far.low, far.high, held, far.run),
+            samples.inbox.peek(),
+        )
+
+    def restore(self, memory: Memory) -> None:
+        self._tally = dataclasses.replace(memory.tally)
+        self._start()
+        self._tally, self._phase, self._bank = memory.tally, memory.phase, Bank(memory.contexts)
+        for context in memory.contexts:
+            context.window.capacity = self._learning.window
+        self._rolled_back_to, self._seen = memory.rolled_back_to, memory.seen
+        self._troubles, self._frozen_at, self._rest = (
+            memory.troubles,
+            memory.frozen_at,
+            Rest(memory.ranges),
+        )
+        samples, far, stream = self._samples, self._samples.range, self._samples.stream
+        samples.ready.push(memory.unjudged)
+        samples.inbox.push(memory.inbox)
+        far.low, far.high, held, far.run = memory.far
+        far.held = list(held)
+        if memory.stream:
+            stream.recent, stream.done, stream.play = memory.stream
+        wanted = self._with_found(memory.delays)
+        stream.pipeline = dataclasses.replace(wanted, delays=memory.delays)
         self._align(wanted)
-        if not (wanted.sources or wanted.delays):
-            self._inbox.push(stream.waiting, front=True)
-            stream.done = len(stream.recent)
-        unseen = [*held[:1], *stream.waiting[:1], *snapshot.inbox[:1]]
-        self._seen = int(unseen[0][NUMBER]) if unseen else self.state.accepted
-        if snapshot.model and snapshot.reference and snapshot.evidence is not None:
-            first = int(snapshot.again[0, NUMBER]) if len(snapshot.again) else self._seen
-            self._track(snapshot.model, snapshot.reference, first).sums = snapshot.evidence
-            self.serving = snapshot.model
+        self.serving = memory.serving and dataclasses.replace(memory.serving, pipeline=wanted)
+        self._renew_test()
+        online = self._bank.current.online
+        same = online and memory.serving and online.model.heads is memory.serving.heads
+        self._served = online.model if online and same else None
+        self._follow_context()
 
-    def _track(self, model: Model, reference: Model, first: int) -> DriftDetector:
-        habits = self.state.habits or Habits(np.full(len(model.outputs.owner), 0.7))
-        detector = DriftDetector(habits, self.learning.tolerance)
-        self._tracker = Tracker(self.layout, model, reference, first, detector)
-        return detector
-
-    def _event(self, kind: str, **figures: Any) -> Event:
-        return {"event": kind, "row": self._seen, **figures}
-
-    def _announce(self, kind: str, **figures: Any) -> None:
-        self.events.append(self._event(kind, **figures))
+    def resume_from(
+        self, version: int = 0, accepted: int = 0, labels: Sequence[list[Label]] = ()
+    ) -> None:
+        """For a journal: these had been given out, though the memory does not have them."""
+        tally = self._tally
+        tally.last_version, tally.accepted = (
+            max(tally.last_version, version),
+            max(tally.accepted, accepted),
+        )
+        tally.labels = list(labels) or tally.labels

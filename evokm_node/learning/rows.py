@@ -11,6 +11,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
+from evokm_node.learning.constants import LONGEST_INTERVAL, USUAL_INTERVAL
 from evokm_node.machines.coding import Channel, Label
 
 NUMBER, TIME, VALUES = 0, 1, slice(2, None)  # t is NaN where the sender gave none
@@ -66,6 +67,12 @@ class Layout:
         """The rows as they were measured, before `pipeline`."""
         rows = self.shifted(rows, np.negative(pipeline.delays))[0]
         return np.delete(rows, np.s_[2 + len(self.measured) : 2 + len(self.inputs)], axis=1)
+
+
+def intervals(t: Array, before: float) -> Array:
+    """The seconds (n,) that lead up to each stamp. `before` is the stamp of the row before."""
+    steps = np.diff(t, prepend=before)
+    return np.where(steps > 0, np.minimum(steps, LONGEST_INTERVAL), USUAL_INTERVAL)
 
 
 class Queue:

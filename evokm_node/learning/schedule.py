@@ -1,60 +1,58 @@
-"""When the next job is due. Decided by counts of rows, never by the clock."""
+"""When a context's next job is due. Decided by counts of rows, never by the clock."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from evokm_node.learning.jobs import Kind
-
-GROWTH, MIN_WAIT = 0.4, 100  # a search follows when the rows have grown by this share, and count
-MAX_BACK_OFF = 8
-NOVEL = 0.1  # of the window: this many rows in new territory call for a search
+from evokm_node.learning.constants import GROWTH, MAX_BACK_OFF, MIN_WAIT, NOVEL
+from evokm_node.learning.events import Kind, Reason
 
 
 @dataclass
 class Schedule:
-    next_search: float  # in `rows`
-    rows: int = 0  # learned since the mapping last changed
-    last_search: int = 0
+    rows: int = 0  # learned in this context
+    last_search: int = 0  # in `rows`
     novel: int = 0  # since the last job
     back_off: int = 1
     novel_back_off: int = 1
-    changed: bool = False  # a correction is owed
-    owed: str = ""  # why a search is owed, if one is
+    correction: bool = False  # one is owed
+    owed: Reason | None = None  # why a search is owed, if one is
 
-    def due(self, window: int) -> tuple[Kind, str] | None:
+    def due(self, window: int, min_rows: int) -> tuple[Kind, Reason] | None:
         """The job to start and its reason, for a window that holds this many rows."""
-        if self.changed:
-            return "correction", "drift"
+        if self.correction:
+            enough = self.rows >= min(min_rows, MIN_WAIT) or self.owed is not None
+            return (Kind.CORRECTION, Reason.DRIFT) if enough else None
         if self.owed:
-            return "search", self.owed
-        if self.rows >= self.next_search:
-            return "search", "more rows"
-        if self.novel >= max(150, NOVEL * window) * self.novel_back_off:
-            return "search", "new territory"
+            return Kind.SEARCH, self.owed
+        wait = max(MIN_WAIT, self.last_search * GROWTH) * self.back_off
+        if self.rows >= (self.last_search + wait if self.last_search else min_rows):
+            return Kind.SEARCH, Reason.MORE_ROWS
+        if self.novel >= max(1.5 * MIN_WAIT, NOVEL * window) * self.novel_back_off:
+            return Kind.SEARCH, Reason.NEW_TERRITORY
         return None
 
     def started(self, kind: Kind) -> None:
-        self.novel, self.changed = 0, False
-        if kind == "search":
-            self.last_search, self.owed = self.rows, ""
-            self._plan()
+        self.novel, self.correction = 0, False
+        if kind is Kind.SEARCH:
+            self.last_search, self.owed = self.rows, None
 
-    def finished(self, reason: str, gained: bool, capacity: int) -> None:
+    def finished(self, reason: Reason, gained: bool, capacity: int) -> None:
         """Searches that bring no gain come ever more seldom, once they have a full window."""
         if gained:
             self.back_off = self.novel_back_off = 1
-        elif reason == "new territory":
+        elif reason is Reason.NEW_TERRITORY:
             self.novel_back_off = min(2 * self.novel_back_off, MAX_BACK_OFF)
-        elif reason == "more rows" and self.last_search >= capacity:
+        elif reason is Reason.MORE_ROWS and self.last_search >= capacity:
             self.back_off = min(2 * self.back_off, MAX_BACK_OFF)
-        self._plan()
 
-    def _plan(self) -> None:
-        wait = max(MIN_WAIT, self.last_search * GROWTH) * self.back_off
-        self.next_search = self.last_search + wait
+    def owe(self, reason: Reason | None) -> None:
+        """Somebody may be waiting for a requested search, so no other reason replaces that."""
+        if reason and self.owed is not Reason.REQUEST:
+            self.owed = reason
 
-    def restart(self, rows: int) -> None:
-        """The mapping has changed, and this many rows are from after the change."""
-        self.rows, self.last_search, self.back_off = rows, 0, 1
-        self.changed, self.owed = True, "drift"
+    def undo(self, before: Schedule) -> None:
+        """As if the job had not started. `before` is a copy from then."""
+        self.last_search, self.correction = before.last_search, before.correction
+        self.novel += before.novel
+        self.owe(before.owed)

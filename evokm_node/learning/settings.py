@@ -16,6 +16,7 @@ class Learning:
     min_rows: int = 50  # for the first model
     online: bool = True  # update the serving model between jobs
     pinned: bool = False  # keep the serving model exactly as it is
+    hold: float = 2.0  # seconds for which an unexplained error is not learned
     tolerance: float = 1.0  # above 1, larger errors pass as normal
 
     def __post_init__(self) -> None:
@@ -23,5 +24,7 @@ class Learning:
             raise SettingError("window", f"must be from 100 to 1000000, not {self.window}")
         if not 10 <= self.min_rows <= self.window:
             raise SettingError("min_rows", f"must be from 10 to the window, not {self.min_rows}")
+        if not 0 <= self.hold <= 600:
+            raise SettingError("hold", f"must be from 0 to 600 seconds, not {self.hold}")
         if not self.tolerance > 0:
             raise SettingError("tolerance", f"must be above 0, not {self.tolerance}")

@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.learning.constants import CELLS
 from evokm_node.learning.rows import NUMBER, Layout
-
-CELLS = 6  # across each input's range
 
 
 class Window:
@@ -15,6 +14,7 @@ class Window:
         self._layout, self.capacity = layout, capacity
         self._parts = [layout.empty()]
         self._length = 0
+        self._newest_before = -1  # the number of the last row before the last part
         self._hash = np.random.default_rng(0).random(len(layout.inputs))
 
     def __len__(self) -> int:
@@ -28,13 +28,22 @@ class Window:
         return self._parts[0]
 
     def add(self, rows: Array) -> None:
-        self._parts.append(rows)
-        self._length += len(rows)
+        if len(rows):
+            self._newest_before = self.end - 1
+            self._parts.append(rows)
+            self._length += len(rows)
 
-    def insert(self, rows: Array) -> None:
-        """Add rows that may be older than the newest."""
-        merged = np.concatenate([self.rows, rows])
-        self.replace(merged[np.argsort(merged[:, NUMBER])])
+    def since(self, number: int, most: int) -> Array:
+        """Up to `most` rows from this row number on. The newest are found without a copy."""
+        last = self._parts[-1]
+        if len(self._parts) > 1 and self._newest_before < number:
+            return last[np.searchsorted(last[:, NUMBER], number) :][:most]
+        return self.split(number)[1][:most]
+
+    @property
+    def end(self) -> int:
+        """One more than the newest row's number; 0 if there is none."""
+        return int(self._parts[-1][-1, NUMBER]) + 1 if self._length else 0
 
     def split(self, number: float) -> tuple[Array, Array]:
         """The rows before this row number, and those from it on."""

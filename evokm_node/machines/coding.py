@@ -149,13 +149,17 @@ class Coding:
                     row[index] = label[row[index]]
         return lists
 
-    def knows(self, rows: Array) -> bool:
-        """Whether every class in these rows is one of ours."""
-        return all(
-            np.isin(values, channel.classes).all()
-            for channel, values in zip(self.channels, rows.T, strict=True)
-            if channel.classes
-        )
+    def known(self, rows: Array) -> Array:
+        """Which rows (n,) hold only classes of ours."""
+        known = np.ones(len(rows), bool)
+        for channel, values in zip(self.channels, rows.T, strict=True):
+            if channel.classes:
+                known &= np.isin(values, channel.classes)
+        return known
+
+    def like(self, other: Coding) -> bool:
+        """Whether its columns are the other's, apart from their scaling."""
+        return [c.classes for c in self.channels] == [c.classes for c in other.channels]
 
 
 def numbered(prefix: str, count: int) -> list[Channel]:

@@ -63,6 +63,20 @@ class Basis:
             design[:, self.first : -1] = self.dual(x, self.centres)
         return design
 
+    def terms(self, kind: type[Kernel]) -> list[tuple[Kernel, Array]]:
+        """The terms with features that are one kernel of this kind, and the places of those."""
+        return [(term, own) for term, own in self._places if isinstance([*term.walk()][-1], kind)]
+
+    @cached_property
+    def _places(self) -> list[tuple[Kernel, Array]]:
+        found, first = [], 0
+        for term in terms(self.primal) if self.primal else ():
+            count = term.features(self.centres[:0]).shape[1]
+            if all(len(node.children) < 2 for node in term.walk()):
+                found.append((term, first + np.arange(count)))
+            first += count
+        return found
+
     def whitened(self, x: Array) -> Array:
         """(n, m): the features in which the machine is a ridge regression."""
         dual = [self.dual(x, self.centres) @ self.whitener.T] if self.dual else []

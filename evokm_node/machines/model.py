@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
+from evokm_node.kernels.physics import Friction
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.lssvm import CHUNK, Machine
 from evokm_node.machines.row import RowPredictor
@@ -114,7 +115,9 @@ class Model:
         """Predictions with their standard deviation and novelty. Always two-dimensional."""
         rows, parts = self._rows(x), []
         for at in range(0, max(1, len(rows)), CHUNK):
-            scores, variance, novel = self.assess(self.inputs.encode(rows[at : at + CHUNK]))
+            z = self.inputs.encode(rows[at : at + CHUNK])
+            scores, variance, novel = self.assess(z)
+            variance += self.sticking(z)
             y, slopes = self.outputs.decode(scores)
             parts.append((y, np.sqrt(self.outputs.by_channel(variance * slopes**2)), novel))
         return Answer(*map(np.concatenate, zip(*parts, strict=True)))
@@ -194,6 +197,18 @@ class Model:
             leverage[:, head.columns] = own[:, None]
             novel |= own > (head.familiar if strict else head.novel)
         return scores, self.noise[0] + self.noise[1] * leverage, novel
+
+    def sticking(self, z: Array) -> Array:
+        """(n, f): the variance of dry friction, which may be anything up to its size at rest."""
+        variance = np.zeros((len(z), len(self.outputs.owner)))
+        for head in self.heads:
+            size = np.zeros((len(z), len(head.columns)))
+            for term, own in head.machine.basis.terms(Friction):
+                unit = np.sqrt(getattr(term, "weight", 1.0))
+                stands = 1 - (np.split(term.features(z), 3, axis=1)[1] / (unit + 1e-300)) ** 2
+                size += stands @ (unit * sum(np.split(head.machine.weights[own], 3)))
+            variance[:, head.columns] = size**2
+        return variance
 
     def bounds(self) -> tuple[Array, Array]:
         low, high = self.box

@@ -123,8 +123,13 @@ def from_record(record: Record, like: Model | None = None) -> Model:
 
 
 def _coding_record(coding: Coding) -> Record:
-    channels = [dataclasses.asdict(channel) for channel in coding.channels]
+    channels = [*map(channel_record, coding.channels)]
     return {"channels": channels, "mean": coding.mean, "scale": coding.scale}
+
+
+def channel_record(channel: Channel) -> Record:
+    keys = ("name", "period", "start", "classes", "labels", "threshold")
+    return {key: getattr(channel, key) for key in keys}
 
 
 def channel_from(record: Record) -> Channel:

@@ -19,6 +19,7 @@ _METRICS = (
     ("rows_dropped_total", "Accepted rows that were not learned", "dropped"),
     ("messages_lost_total", "Gaps in the streams that it follows", "lost"),
     ("drifts_total", "Changes of the mapping", "drifts"),
+    ("contacts_total", "Unexplained errors that ended by themselves", "contacts"),
     ("retunes_total", "Searches finished", "retunes"),
     ("faults_total", "Sensor faults", "faults"),
 )

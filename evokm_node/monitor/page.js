@@ -60,6 +60,7 @@ function create(name, outputs) {
 function stateOf(status) {
   if (status.storage) return status.storage;
   if (status.frozen?.length) return `frozen: ${status.frozen.join(", ")}`;
+  if (["fault", "contact", "adapting"].includes(status.state)) return status.state;
   if (status.paused) return "paused";
   if (status.pinned) return "pinned";
   if (status.search) return `serving, with a ${status.search.job} running`;

@@ -6,10 +6,9 @@ import os
 import re
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 from evokm_node import __version__
+from evokm_node.learning.learner import Learner
 from evokm_node.learning.rows import NUMBER
 from evokm_node.machines import model_file
 from evokm_node.machines.model import Model
@@ -20,14 +19,13 @@ from evokm_node.node.workers import Workers
 from evokm_ports import PortError, Request, wire
 from evokm_ports.wire import Message, show
 
-READING = ("help", "status", "history", "trace", "versions", "model", "rows")
+READING = ("help", "status", "history", "trace", "versions", "model", "rows", "contexts")
 CHANGING = (
     *("retrain", "cancel", "pause", "resume", "pin", "unpin"),
-    *("rollback", "reset", "load", "save"),
+    *("rollback", "reset", "load", "save", "context", "rename", "forget"),
 )
 ALIASES = {"info": "status", "train": "retrain", "continue": "resume"}  # learningMachine's words
 PAGE = 400_000  # values in one reply of `rows`
-MAX_SAVED = 20
 
 
 class Commands:
@@ -73,25 +71,50 @@ class Commands:
 
     def trace(self, request: Request) -> Message:
         """Give the newest training rows' outputs, as predicted and as measured."""
-        return self._trainer(request).learner.scorecard.trace()
+        return self._trainer(request).service.read(Learner.trace)
 
     def versions(self, request: Request) -> Message:
         """List the versions that `rollback` can go to."""
-        return {"versions": self._trainer(request).ledger.store.versions()}
+        return {"versions": self._trainer(request).service.journal.versions()}
 
     def model(self, request: Request) -> Message:
         """Give the serving model, as the bytes of a model file."""
         return self._mapping(request).model_message()
 
     def rows(self, request: Request) -> Message:
-        """Give a page of the window's rows, from row number `first`; `next` leads on."""
-        learner = self._trainer(request).learner
-        rows = learner.rows()
-        rows = rows[rows[:, NUMBER] >= _count(request, "first", 0)]
-        size = min(20_000, PAGE // rows.shape[1])
-        return learner.layout.table(rows[:size], learner.state.words) | {
-            "next": int(rows[size, NUMBER]) if size < len(rows) else None
-        }
+        """Give a page of the serving context's rows, from row number `first`; `next` leads on."""
+
+        def page(learner: Learner) -> Message:
+            rows = learner.rows()
+            rows = rows[rows[:, NUMBER] >= _count(request, "first", 0)]
+            size = min(20_000, PAGE // rows.shape[1])
+            following = int(rows[size, NUMBER]) if size < len(rows) else None
+            return learner.layout.table(rows[:size], learner.labels) | {"next": following}
+
+        return self._trainer(request).service.read(page)
+
+    def contexts(self, request: Request) -> Message:
+        """List the contexts that are remembered."""
+        return {"contexts": self._trainer(request).service.read(Learner.contexts)}
+
+    def context(self, request: Request) -> Message:
+        """Say that the robot is in the context `name`. A new name starts one."""
+        trainer, name = self._trainer(request), _name(request)
+        trainer.command(lambda learner: learner.enter(name), after_rows=True)
+        return {"context": trainer.service.status()["context"]}
+
+    def rename(self, request: Request) -> Message:
+        """Give `name` to the serving context, or to `context`."""
+        trainer, name = self._trainer(request), _name(request)
+        key = _context(request, trainer.service.status()["context"])
+        trainer.command(lambda learner: learner.name(key, name))
+        return {}
+
+    def forget(self, request: Request) -> Message:
+        """Forget `context`, which is a number or a name."""
+        key = _context(request, request.body.get("name"))
+        self._trainer(request).command(lambda learner: learner.forget(key))
+        return {}
 
     def retrain(self, request: Request) -> Message | None:
         """Start a search; with `wait`, answer with its outcome."""
@@ -99,73 +122,62 @@ class Commands:
 
     def cancel(self, request: Request) -> Message:
         """Drop the running search."""
-        return {"cancelled": self._change(request, lambda trainer: trainer.learner.cancel())}
+        return {"cancelled": self._trainer(request).command(Learner.cancel)}
 
     def pause(self, request: Request) -> Message:
         """Reject training rows until `resume`."""
-        self._change(request, lambda trainer: trainer.learner.pause(True))
+        self._trainer(request).command(lambda learner: learner.pause(True))
         return {}
 
     def resume(self, request: Request) -> Message:
         """Take training rows again."""
-        self._change(request, lambda trainer: trainer.learner.pause(False))
+        self._trainer(request).command(lambda learner: learner.pause(False))
         return {}
 
     def pin(self, request: Request) -> Message:
         """Keep the serving model exactly as it is until `unpin`."""
-        self._change(request, lambda trainer: trainer.learner.pin(True))
+        self._trainer(request).command(lambda learner: learner.pin(True))
         return {}
 
     def unpin(self, request: Request) -> Message:
         """Let the model learn and be replaced again."""
-        self._change(request, lambda trainer: trainer.learner.pin(False))
+        self._trainer(request).command(lambda learner: learner.pin(False))
         return {}
 
     def rollback(self, request: Request) -> Message:
         """Serve the version before this one, or `version`, under a new number."""
-        trainer = self._trainer(request)
-        kept, state = trainer.ledger.store.versions(), trainer.learner.state
-        current = state.rolled_back_to or (trainer.model.version if trainer.model else 1 << 62)
-        number = _count(request, "version", max((v for v in kept if v < current), default=0))
+        service = self._trainer(request).service
+        kept, current = service.journal.versions(), service.read(lambda learner: learner.origin)
+        earlier = (version for version in kept if not current or version < current)
+        number = _count(request, "version", max(earlier, default=0))
         if number not in kept:
             raise PortError("not_found", f"there is no such earlier version; kept are {kept}")
-        return self._adopt(request, trainer.ledger.version(number), f"rollback to {number}", number)
+        return self._adopt(
+            request, service.journal.version(number), f"rollback to {number}", number
+        )
 
     def reset(self, request: Request) -> Message:
-        """Forget all rows and the model."""
-        self._change(request, lambda trainer: trainer.learner.reset())
+        """Forget all rows, models and contexts."""
+        self._trainer(request).command(Learner.reset)
         return {}
 
     def load(self, request: Request) -> Message:
         """Serve the model in `model` (a model file's bytes), or the one saved as `name`."""
         if isinstance(data := request.body.get("model"), bytes):
             return self._adopt(request, model_file.decode(data), "loaded")
-        path = self._trainer(request).ledger.store.path / _saved(request)
-        if not path.exists():
-            raise PortError("not_found", f"no model is saved as {path.stem}")
-        return self._adopt(request, model_file.load(path), f"loaded {path.stem}")
+        journal, name = self._trainer(request).service.journal, _saved(request)
+        return self._adopt(request, journal.saved_model(name), f"loaded {name}")
 
     def save(self, request: Request) -> Message:
         """Keep the serving model in the state folder as `name`."""
-        trainer, name = self._trainer(request), _saved(request)
-        store = trainer.ledger.store
-        if len({store.path / name, *store.path.glob("saved/*.evokm")}) > MAX_SAVED:
-            raise PortError("too_large", f"{MAX_SAVED} models are saved already: reuse a name")
-        if not store.put(str(name), trainer.model_message()["model"]):
-            raise PortError("storage", str(store.trouble))
+        trainer = self._trainer(request)
+        trainer.service.journal.save_model(_saved(request), trainer.model_message()["model"])
         return {}
 
     def _adopt(self, request: Request, model: Model, reason: str, origin: int = 0) -> Message:
-        self._change(request, lambda trainer: trainer.learner.adopt(model, reason, origin))
-        return {"version": self._trainer(request).learner.state.last_version}
-
-    def _change(self, request: Request, change: Callable[[Trainer], Any]) -> Any:
         trainer = self._trainer(request)
-        result = change(trainer)
-        trainer.act(save=True)
-        if trouble := trainer.ledger.store.trouble:
-            raise PortError("storage", f"{trouble}; the command will be saved when it can be")
-        return result
+        trainer.command(lambda learner: learner.adopt(model, reason, origin))
+        return {"version": trainer.service.read(lambda learner: learner.last_version)}
 
     def _mapping(self, request: Request) -> Mapping:
         name, known = request.body.get("mapping"), ", ".join(self._mappings)
@@ -191,9 +203,23 @@ def _count(request: Request, key: str, default: int) -> int:
     return value
 
 
-def _saved(request: Request) -> Path:
+def _name(request: Request) -> str:
+    name = wire.text(request.body, "name")
+    if not 0 < len(name) <= 64 or not name.isprintable():
+        raise PortError("bad_request", f"'name' has 1 to 64 printable characters, not {show(name)}")
+    return name
+
+
+def _context(request: Request, default: object) -> int | str:
+    key = request.body.get("context", default)
+    if type(key) is int or type(key) is str:
+        return key
+    raise PortError("bad_request", f"'context' must be a number or a name, not {show(key)}")
+
+
+def _saved(request: Request) -> str:
     """A name, never a path: no request reaches outside the state folder."""
     name = wire.text(request.body, "name")
     if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
         raise PortError("bad_request", f"'name' is letters, digits, - . and _, not {show(name)}")
-    return Path("saved", f"{name}.evokm")
+    return name

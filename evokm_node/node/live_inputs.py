@@ -8,8 +8,8 @@ from collections.abc import Callable
 from evokm_node.features.stream import LiveStream
 from evokm_node.node.clocks import Clocks
 from evokm_node.node.config import MappingConfig
-from evokm_node.node.picker import Picker
 from evokm_node.node.requests import checked, needs_stamps, stamp
+from evokm_node.node.selector import ChannelSelector
 from evokm_ports import PortError, Request
 
 
@@ -18,7 +18,7 @@ class LiveInputs:
         layout = config.layout
         self._announce, self._silence = announce, config.silence
         self._names = [channel.name for channel in layout.measured]
-        self._picker = Picker(config.inputs, config.input_from)
+        self._selector = ChannelSelector(config.inputs, config.input_from)
         self._clocks = Clocks(config, lambda *_, **__: None)  # the training ports tell of them
         self._stream = (
             LiveStream(layout.pipeline, layout.periods) if layout.pipeline.sources else None
@@ -33,7 +33,7 @@ class LiveInputs:
         t, now = stamp(request.body.get("t")), time.monotonic()
         if t != t and self._unstamped:
             raise PortError("bad_request", self._unstamped)
-        slots, values = self._picker.pick(request)
+        slots, values = self._selector.pick(request)
         checked(values, len(slots), "data")
         if len(slots) < len(self._names):
             source = request.source or str(request.body.get("source"))[:255]

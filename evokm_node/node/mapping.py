@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import logging
-import time
 from collections import deque
 from typing import Any
 
 from evokm_node.events import describe
-from evokm_node.learning.learner import Event
 from evokm_node.machines import model_file
 from evokm_node.machines.model import Model
 from evokm_node.node.config import MappingConfig
+from evokm_node.node.journal import note
 from evokm_node.node.predictor import Predictor
 from evokm_ports import Network, PortError
 from evokm_ports.wire import Message
@@ -19,14 +18,19 @@ from evokm_ports.wire import Message
 log = logging.getLogger("evokm")
 
 _TROUBLE = (
-    *("fault", "drift", "job_failed", "storage_failed", "damaged"),
+    *("fault", "contact", "drift", "job_failed", "storage_failed", "damaged"),
     *("source_silent", "input_stale", "clock_skew"),
 )
 
 
 class Mapping:
     def __init__(
-        self, network: Network, name: str, prefix: str, config: MappingConfig, history: deque[Event]
+        self,
+        network: Network,
+        name: str,
+        prefix: str,
+        config: MappingConfig,
+        history: deque[Message],
     ) -> None:
         self.name, self.prefix, self.config, self.history = name, prefix, config, history
         self.network = network
@@ -46,16 +50,9 @@ class Mapping:
             self._publish_model()
 
     def announce(self, kind: str, **figures: Any) -> None:
-        self.publish(self.note({"event": kind, **figures}))
+        self.publish(note(self.history, self.name, {"event": kind, **figures}))
 
-    def note(self, event: Event) -> Event:
-        """Stamp an event and enter it in the history."""
-        event = {"mapping": self.name, "t": time.time(), **event}
-        if event["event"] != "progress":
-            self.history.append(event)
-        return event
-
-    def publish(self, event: Event) -> None:
+    def publish(self, event: Message) -> None:
         self._events.write(event)
         if event["event"] != "progress":
             level = logging.WARNING if event["event"] in _TROUBLE else logging.INFO
@@ -87,6 +84,10 @@ class Mapping:
             "revision": model.revision if model else 0,
             "accepted": 0,
             "busy": False,
+            "state": "healthy" if model else "learning",
+            "context": 0,
+            "contexts": 0,
+            "contacts": 0,
             "drifts": 0,
             "retunes": 0,
             "faults": 0,

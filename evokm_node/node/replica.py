@@ -13,7 +13,7 @@ from evokm_node.learning.adoption import conformed
 from evokm_node.machines import model_file
 from evokm_node.machines.model import Model
 from evokm_node.node.config import MappingConfig
-from evokm_node.node.ledger import HISTORY
+from evokm_node.node.journal import HISTORY
 from evokm_node.node.mapping import Mapping
 from evokm_node.node.requests import refusing
 from evokm_node.node.store import Store

@@ -13,8 +13,8 @@ from evokm_node.arrays import Array
 from evokm_node.learning.pairing import Pairer
 from evokm_node.node.clocks import Clocks
 from evokm_node.node.config import MappingConfig
-from evokm_node.node.picker import Picker
 from evokm_node.node.requests import flaw, stamp
+from evokm_node.node.selector import ChannelSelector
 from evokm_ports import Network, PortError, Request
 from evokm_ports.wire import Message
 
@@ -42,10 +42,12 @@ class Sensors:
         )
         for side, channels, sources, first in sides:
             name = f"{prefix}/{side}:i"
-            network.input(name, partial(self._take, name, Picker(channels, sources), first))
+            network.input(
+                name, partial(self._take, name, ChannelSelector(channels, sources), first)
+            )
             self._heard |= {source.port: time.monotonic() for source in sources if source.port}
 
-    def _take(self, port: str, picker: Picker, first: int, request: Request) -> Message:
+    def _take(self, port: str, selector: ChannelSelector, first: int, request: Request) -> Message:
         source, pairer = request.source or port, self._pairer
         if source in self._heard or len(self._heard) < 100:
             self._heard[source] = time.monotonic()
@@ -53,7 +55,7 @@ class Sensors:
             self._silent.remove(source)
             self._announce("source_back", source=source)
         try:
-            slots, values = picker.pick(request)
+            slots, values = selector.pick(request)
             t = stamp(request.body.get("t"))
         except PortError:
             pairer.unmatched["malformed"] += 1

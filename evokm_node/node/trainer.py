@@ -1,32 +1,31 @@
-"""A mapping that learns: joins its Learner to the ports, the workers and the disk."""
+"""The ports and the workers of a mapping that learns. Its MappingService makes the decisions."""
 
 from __future__ import annotations
 
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from evokm_node.arrays import Array
-from evokm_node.learning.jobs import Outcome
-from evokm_node.learning.learner import STEP, Learner
-from evokm_node.machines import model_file
+from evokm_node.learning.constants import STEP
+from evokm_node.learning.events import Kind
+from evokm_node.learning.jobs import Job, Outcome
+from evokm_node.learning.learner import Learner
 from evokm_node.node.config import MappingConfig
-from evokm_node.node.intake import Intake
-from evokm_node.node.ledger import Ledger
 from evokm_node.node.mapping import Mapping
 from evokm_node.node.requests import refusing
 from evokm_node.node.sensors import Sensors
+from evokm_node.node.service import MappingService, Result
 from evokm_node.node.store import Store
 from evokm_node.node.waiters import Waiters
-from evokm_node.node.workers import Ticket, Workers
-from evokm_ports import Network, Request
+from evokm_node.node.workers import Assignment, Workers
+from evokm_ports import Network, PortError, Request
 from evokm_ports.wire import Message
 
 # Single rows wait to be learned together, since a step costs nearly the same for one row as for
 # fifty. The more mappings share the serving thread, the longer they wait.
 GATHER_SECONDS, GATHER_SECONDS_EACH = 0.15, 0.01
+WATCHED_SECONDS = 0.02  # the most that they wait while somebody reads the residuals
 RETRIES = 6  # of a job whose worker died, after 0.5 s, 1 s, 2 s…
-_SAVED = ("promoted", "refused", "reset")  # events that are on disk before anyone hears of them
 
 
 class Trainer(Mapping):
@@ -40,37 +39,32 @@ class Trainer(Mapping):
         workers: Workers,
         mappings: int,
     ) -> None:
-        self.learner = Learner(config.layout, config.learning, config.tuning)
-        self.ledger = Ledger(store, self.learner)
-        damage = self.ledger.restore()
-        super().__init__(network, name, prefix, config, self.ledger.history)
+        service = self.service = MappingService(name, config, store)
+        super().__init__(network, name, prefix, config, service.journal.history)
         self._workers, self._loop = workers, network.loop
-        self._intake = Intake(config, self.learner, self.ledger)
         self._port = network.input(f"{prefix}/train:i", self._train)
+        self._residuals = network.output(f"{prefix}/residual:o")
         network.input(f"{prefix}/retrain:i", self.retrain)
         self._sensors = Sensors(
-            network, prefix, config, self._paired, self.announce, self._intake.labels
+            network, prefix, config, self._paired, self.announce, service.labelled
         )
         self._waiters = Waiters()
         self._replies: list[tuple[Request, Message]] = []  # sent once their rows are learned
-        self._ticket: Ticket | None = None
+        self._assignment: Assignment | None = None
         self._progress: Message = {}
         self._pumping = self._gathering = False
         self._patience = min(GATHER_SECONDS + GATHER_SECONDS_EACH * (mappings - 1), 1.0)
         self._failures, self._not_before = 0, 0.0
-        self._trouble: str | None = None
-        self.learner.events[:0] = damage
-        if config.model and not self.learner.state.last_version:
-            self.learner.adopt(model_file.load(config.model), "starting model")
-        self.act()
+        self._act()
 
     # Rows
 
     def _train(self, request: Request) -> Message | None:
         try:
-            reply, single = self._intake.train(request.body)
-        finally:
-            self._report_storage()
+            reply, single = self.service.train(request.body)
+        except PortError:
+            self._act()  # the disk may have failed
+            raise
         if single:
             self._gather()
             return reply
@@ -81,15 +75,17 @@ class Trainer(Mapping):
         return None
 
     def _paired(self, rows: Array) -> None:
-        self._intake.admit(rows, Counter())
+        self.service.admit(rows)
         self._gather()
 
     def _gather(self) -> None:
-        if self.learner.pending >= STEP:
+        if self.service.pending >= STEP:
             self._pump()
         elif not self._gathering:
             self._gathering = True
-            self._loop.later(self._patience, self._gathered)
+            self._loop.later(
+                WATCHED_SECONDS if self._residuals.has_readers else self._patience, self._gathered
+            )
 
     def _gathered(self) -> None:
         self._gathering = False
@@ -104,8 +100,9 @@ class Trainer(Mapping):
         """Learn the waiting rows a few at a time, with predictions served in between."""
         try:
             while True:
-                self._step()
-                if not self.learner.pending:
+                self.service.step()
+                self._act()
+                if not self.service.pending:
                     break
                 yield
         finally:
@@ -115,73 +112,70 @@ class Trainer(Mapping):
                 request.reply(reply)
             self._port.pause(False)
 
-    def _step(self) -> None:
-        if self.learner.pending:
-            self.learner.step()
-        self.act()
-
     # Effects
 
-    def act(self, save: bool = False) -> None:
-        """Carry out what the learner has decided."""
-        learner, ledger = self.learner, self.ledger
-        if self._ticket and self._ticket.job is not learner.job:
-            self._workers.cancel(self._ticket)
-            self._ticket = None
-        ready = ledger.store.trouble is None and time.monotonic() >= self._not_before
-        if ready and (job := learner.next_job()):
-            self._ticket = Ticket(job, self._on_progress, self._on_outcome, self._on_failure)
-            self._progress = {"job": job.kind, "evaluations": 0, "budget": None, "error": None}
-            self._workers.submit(self._ticket)
-        events, learner.events = [self.note(event) for event in learner.events], []
-        if save or ledger.long or any(event["event"] in _SAVED for event in events):
-            ledger.checkpoint()
-            self._report_storage()
-        if learner.serving is None or learner.serving.version <= ledger.saved_version:
-            self.serve(learner.serving)
-        for event in events:
-            self.publish(event)
-            self._waiters.hear(event, self.model.version if self.model else 0)
-        if self._waiters and (ledger.store.trouble or not learner.busy):
-            self._waiters.fail(ledger.store.trouble or "the search was cancelled or has no rows")
-        if learner.pending >= STEP or (learner.pending and not self._gathering):
+    def _act(self, retry_storage: bool = False) -> None:
+        service = self.service
+        effects = service.effects(time.monotonic() >= self._not_before, retry_storage)
+        self._assign(effects.job)
+        self.serve(effects.model)
+        for residuals in effects.residuals if self._residuals.has_readers else ():
+            for message in residuals.messages():
+                self._residuals.write(message)
+        for message in effects.messages:
+            self.publish(message)
+        if self._waiters:
+            told = (message for message in effects.messages if "row" in message)
+            for event, message in zip(effects.events, told, strict=True):
+                self._waiters.hear(event, message, self.model.version if self.model else 0)
+            if service.journal.trouble or not service.busy:
+                self._waiters.fail(
+                    service.journal.trouble or "the search was cancelled or has no rows"
+                )
+        if service.pending >= STEP or (service.pending and not self._gathering):
             self._pump()
+
+    def _assign(self, job: Job | None) -> None:
+        if self._assignment and self._assignment.job is not job:
+            self._workers.cancel(self._assignment)
+            self._assignment = None
+        if job and not self._assignment:
+            self._assignment = Assignment(
+                job, self._on_progress, self._on_outcome, self._on_failure
+            )
+            self._progress = {
+                "job": job.kind.value,
+                "evaluations": 0,
+                "budget": None,
+                "error": None,
+            }
+            self._workers.submit(self._assignment)
 
     def _on_progress(self, evaluations: int, budget: int, error: float) -> None:
         self._progress |= {"evaluations": evaluations, "budget": budget, "error": error}
         self.announce("progress", **self._progress)
 
     def _on_outcome(self, outcome: Outcome) -> None:
-        assert self._ticket is not None
-        if self._ticket.job.kind == "search":
+        assert self._assignment is not None
+        if self._assignment.job.kind is Kind.SEARCH:
             self._waiters.finished()
-        self._ticket, self._failures = None, 0
-        self.learner.finish(outcome)
-        self.act()
+        self._assignment, self._failures = None, 0
+        self.service.finish(outcome)
+        self._act()
 
     def _on_failure(self, cause: str, worker_fault: bool) -> None:
-        self._ticket, self._failures = None, (self._failures + 1) * worker_fault
-        self.learner.fail(cause, retry=0 < self._failures <= RETRIES)
+        self._assignment, self._failures = None, (self._failures + 1) * worker_fault
+        self.service.fail(cause, retry=0 < self._failures <= RETRIES)
         if worker_fault:
             delay = 0.25 * 2 ** min(self._failures, RETRIES)
             self._not_before = time.monotonic() + delay
-            self._loop.later(delay, self.act)
-        self.act()
-
-    def _report_storage(self) -> None:
-        trouble = self.ledger.store.trouble
-        if trouble and not self._trouble:
-            self.announce("storage_failed", reason=trouble)
-        elif self._trouble and not trouble:
-            self.announce("storage_restored")
-        self._trouble = trouble
+            self._loop.later(delay, self._act)
+        self._act()
 
     def tick(self) -> None:
         super().tick()
         self._sensors.tick()
-        self._report_storage()
-        if self._trouble:
-            self.act(save=True)
+        self._act(retry_storage=True)
 
     def close(self) -> None:
         self._waiters.fail("the node is stopping")
@@ -190,30 +184,27 @@ class Trainer(Mapping):
 
     def retrain(self, request: Request) -> Message | None:
         with refusing("bad_request"):
-            self.learner.retrain()
+            self.service.retrain()
         if request.body.get("wait"):
             self._waiters.add(request)
-        self.act()
+        self._act()
         return {}
 
+    def command(self, change: Callable[[Learner], Result], after_rows: bool = False) -> Result:
+        """With `after_rows`, the rows that were accepted before it are dealt with first."""
+        while after_rows and self.service.pending:
+            self.service.step()
+            self._act()
+        result = self.service.command(change)
+        self._act()
+        if trouble := self.service.journal.trouble:
+            raise PortError("storage", f"{trouble}; the command will be saved when it can be")
+        return result
+
     def status(self) -> Message:
-        if not self._pumping:
-            self._step()
-        learner, state = self.learner, self.learner.state
-        return super().status() | {
-            "accepted": state.accepted,
-            "busy": learner.busy,
-            "drifts": state.drifts,
-            "retunes": state.retunes,
-            "faults": state.faults,
-            "rows": len(learner.window),
-            "rejected": dict(+self.ledger.rejected),
-            "dropped": dict(+state.dropped),
-            "frozen": [learner.layout.channels[index].name for index in state.frozen],
-            "paused": state.paused,
-            "pinned": learner.pinned,
-            "search": self._progress if self._ticket else None,
-            "storage": self.ledger.store.trouble,
-            "pairing": self._sensors.status(),
-            **learner.scorecard.errors(),
-        }
+        search = self._progress if self._assignment else None
+        return (
+            super().status()
+            | self.service.status()
+            | {"search": search, "pairing": self._sensors.status()}
+        )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from evokm_node.learning.learner import Event
+from evokm_node.learning import events
 from evokm_ports import PortError, Request
+from evokm_ports.wire import Message
 
 MAX_WAITING = 1000
 
@@ -27,22 +28,23 @@ class Waiters:
         self._finished += self._running
         self._running = []
 
-    def hear(self, event: Event, version: int) -> None:
-        kind = event["event"]
-        if event.get("job") != "search":
+    def hear(self, event: events.Event, message: Message, version: int) -> None:
+        if getattr(event, "job", None) is not events.Kind.SEARCH:
             return
-        if kind == "job_started":
+        if isinstance(event, events.JobStarted):
             self._running += self._owed
             self._owed = []
-        elif kind in ("promoted", "refused"):
+        elif isinstance(event, events.Refused):
+            promoted = isinstance(event, events.Promoted)
             for request in self._finished:
-                request.reply({**event, "promoted": kind == "promoted", "version": version})
+                request.reply({**message, "promoted": promoted, "version": version})
             self._finished = []
-        elif kind in ("job_cancelled", "job_failed"):
-            if event["reason"] in ("drift", "sensor fault"):  # it will start again
-                self._owed += self._running
+        else:
+            stopped = (events.Reason.REQUEST, events.Reason.PINNED)
+            if isinstance(event, events.JobCancelled) and event.reason not in stopped:
+                self._owed += self._running  # it will start again
             else:
-                _refuse(self._running, f"the search did not finish: {event['reason']}")
+                _refuse(self._running, f"the search did not finish: {message['reason']}")
             self._running = []
 
     def fail(self, cause: str) -> None:

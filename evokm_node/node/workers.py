@@ -27,7 +27,7 @@ _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM
 
 
 @dataclass(eq=False)
-class Ticket:
+class Assignment:
     """A job and who to tell. Nobody is told anything once it is cancelled."""
 
     job: Job
@@ -41,21 +41,21 @@ class Workers:
     """At least two, so that one mapping's long search does not hold up the others."""
 
     def __init__(self, loop: Loop) -> None:
-        self._waiting: deque[Ticket] = deque()
+        self._waiting: deque[Assignment] = deque()
         self._slots = [_Slot(loop, self._dispatch) for _ in range(max(2, cores() // 2))]
         loop.every(1.0, self._supervise)
 
     def warm_up(self) -> None:
-        self._slots[0].tickets.put(None)
+        self._slots[0].assignments.put(None)
 
-    def submit(self, ticket: Ticket) -> None:
-        self._waiting.append(ticket)
+    def submit(self, assignment: Assignment) -> None:
+        self._waiting.append(assignment)
         self._dispatch()
 
-    def cancel(self, ticket: Ticket) -> None:
-        ticket.cancelled = True
+    def cancel(self, assignment: Assignment) -> None:
+        assignment.cancelled = True
         for slot in self._slots:
-            if slot.ticket is ticket:
+            if slot.assignment is assignment:
                 slot.kill()
 
     def pids(self) -> list[int]:
@@ -68,17 +68,19 @@ class Workers:
                 process.wait()
 
     def _dispatch(self) -> None:
-        self._waiting = deque(ticket for ticket in self._waiting if not ticket.cancelled)
+        self._waiting = deque(
+            assignment for assignment in self._waiting if not assignment.cancelled
+        )
         for slot in self._slots:
-            if self._waiting and slot.ticket is None:
-                slot.ticket, slot.hung = self._waiting.popleft(), False
+            if self._waiting and slot.assignment is None:
+                slot.assignment, slot.hung = self._waiting.popleft(), False
                 slot.heard = slot.advanced = time.monotonic()
-                slot.tickets.put(slot.ticket)
+                slot.assignments.put(slot.assignment)
 
     def _supervise(self) -> None:
         now = time.monotonic()
         for slot in self._slots:
-            if slot.ticket and (now - slot.heard > SILENT or now - slot.advanced > STALLED):
+            if slot.assignment and (now - slot.heard > SILENT or now - slot.advanced > STALLED):
                 slot.hung = True
                 slot.kill()
 
@@ -88,8 +90,8 @@ class _Slot:
 
     def __init__(self, loop: Loop, on_free: Callable[[], None]) -> None:
         self._loop, self._on_free = loop, on_free
-        self.tickets: queue.SimpleQueue[Ticket | None] = queue.SimpleQueue()
-        self.ticket: Ticket | None = None
+        self.assignments: queue.SimpleQueue[Assignment | None] = queue.SimpleQueue()
+        self.assignment: Assignment | None = None
         self.process: subprocess.Popen[bytes] | None = None
         self.heard = self.advanced = 0.0
         self.hung = self.closed = False
@@ -102,24 +104,24 @@ class _Slot:
 
     def _serve(self) -> None:
         while not self.closed:
-            ticket = self.tickets.get()
-            if ticket is None:
+            assignment = self.assignments.get()
+            if assignment is None:
                 with contextlib.suppress(OSError):
                     self._started()
                 continue
             result: Callable[[], None]
             try:
-                result = self._run(ticket)
+                result = self._run(assignment)
             except (OSError, EOFError, EvokmError) as error:
                 code = self._bury()
                 cause = f"died with status {code}" if code is not None else f"failed: {error}"
                 result = partial(
-                    ticket.on_failure, f"the worker {'hung' if self.hung else cause}", True
+                    assignment.on_failure, f"the worker {'hung' if self.hung else cause}", True
                 )
-            if ticket.cancelled:  # its process was killed, even if it had just finished
+            if assignment.cancelled:  # its process was killed, even if it had just finished
                 self._bury()
-                self.tickets.put(None)
-            self._loop.post(partial(self._done, ticket, result))
+                self.assignments.put(None)
+            self._loop.post(partial(self._done, assignment, result))
 
     def _started(self) -> subprocess.Popen[bytes]:
         if self.process is None or self.process.poll() is not None:
@@ -133,19 +135,19 @@ class _Slot:
             )
         return self.process
 
-    def _run(self, ticket: Ticket) -> Callable[[], None]:
+    def _run(self, assignment: Assignment) -> Callable[[], None]:
         process = self._started()
-        worker.send(cast(BinaryIO, process.stdin), records.from_job(ticket.job))
-        while not ticket.cancelled:
+        worker.send(cast(BinaryIO, process.stdin), records.from_job(assignment.job))
+        while not assignment.cancelled:
             record = worker.receive(cast(BinaryIO, process.stdout))
             self.heard = time.monotonic()
             if "outcome" in record:
-                return partial(ticket.on_outcome, records.to_outcome(record["outcome"]))
+                return partial(assignment.on_outcome, records.to_outcome(record["outcome"]))
             if "error" in record:
-                return partial(ticket.on_failure, record["error"], False)
+                return partial(assignment.on_failure, record["error"], False)
             if "progress" in record:
                 self.advanced = self.heard
-                self._loop.post(partial(self._progress, ticket, record["progress"]))
+                self._loop.post(partial(self._progress, assignment, record["progress"]))
         raise EOFError
 
     def _bury(self) -> int | None:
@@ -157,14 +159,14 @@ class _Slot:
                 cast(BinaryIO, pipe).close()
         return process.wait()
 
-    def _progress(self, ticket: Ticket, figures: tuple[int, int, float]) -> None:
-        if not ticket.cancelled:
-            ticket.on_progress(*figures)
+    def _progress(self, assignment: Assignment, figures: tuple[int, int, float]) -> None:
+        if not assignment.cancelled:
+            assignment.on_progress(*figures)
 
-    def _done(self, ticket: Ticket, result: Callable[[], None]) -> None:
-        self.ticket = None
+    def _done(self, assignment: Assignment, result: Callable[[], None]) -> None:
+        self.assignment = None
         self._on_free()
-        if not ticket.cancelled:
+        if not assignment.cancelled:
             result()
 
 

@@ -87,10 +87,7 @@ class Chooser:
             held = len(outside[0])
             outside = None
         groups = [r.outputs for r in recipes] or effort.tuning.grouped(len(outputs.channels))
-        tuning = effort.share(len(recipes) or 1)
-        if len(recipes) > 1:  # together they then cost a prediction what one machine would
-            most = max(2, round(tuning.max_centres / math.sqrt(len(recipes))))
-            tuning = dataclasses.replace(tuning, max_centres=most)
+        tuning = effort.share(len(recipes) or 1).shared_by(len(recipes) or 1)
         owner, is_class = outputs.owner, outputs.is_class
         problems = [
             Problem(z, targets[:, c], c, owner[c], is_class[c], tuning, inputs.columns, held)

@@ -105,6 +105,10 @@ class Tuning:
             loss="error",
         )
 
+    def shared_by(self, heads: int) -> Tuning:
+        """For one of an arm's machines. Together they cost a prediction what a single one would."""
+        return dataclasses.replace(self, max_centres=max(2, round(self.max_centres / heads**0.5)))
+
     def spans(self) -> dict[str, tuple[float, float, float]]:
         """`ranges`, as name to (low, high, step)."""
         spans = {}

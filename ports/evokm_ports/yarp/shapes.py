@@ -15,7 +15,7 @@ def to_message(bottle: Bottle, envelope: str = "") -> Message:
     if bottle and isinstance(bottle[0], str):
         words = [item for item in bottle[1:] if not _is_pair(item)]
         message = {"op": str(bottle[0])}
-        if message["op"] in ("save", "load") and words:
+        if message["op"] in ("save", "load", "context", "rename", "forget") and words:
             message["name"] = words.pop(0)
         if words:
             message["mapping"] = words[0]

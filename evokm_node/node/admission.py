@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.learning.events import Trouble
 from evokm_node.learning.learner import Learner
-from evokm_node.machines.coding import Label
 from evokm_node.node.config import MappingConfig
-from evokm_node.node.ledger import Ledger, Ticket
+from evokm_node.node.journal import Journal, RequestId
 from evokm_node.node.requests import labelled, needs_stamps, training_rows
 from evokm_ports import PortError
 from evokm_ports.wire import Message, show
 
 
-class Intake:
-    def __init__(self, config: MappingConfig, learner: Learner, ledger: Ledger) -> None:
-        self._learner, self._ledger = learner, ledger
+class Admission:
+    def __init__(self, config: MappingConfig, learner: Learner, journal: Journal) -> None:
+        self._learner, self._journal = learner, journal
         self._classes = config.tuning.task == "classification"
         self._widths = len(config.inputs), len(config.outputs)
         self._unstamped = needs_stamps(config.layout.pipeline)
@@ -27,56 +27,57 @@ class Intake:
         self._limits = None
         if any(limits):
             self._limits = np.array([pair or (-np.inf, np.inf) for pair in limits]).T
-        self._beyond = False  # the last row was out of limits
 
     def train(self, body: Message) -> tuple[Message, bool]:
         """The reply to a `train:i` request, and whether it was a single row."""
-        ticket = _ticket(body)
-        if counts := self._ledger.receipt(ticket):
+        request = _request_id(body)
+        if counts := self._journal.receipt(request):
             return {"accepted": counts[0], "rejected": counts[1], "duplicate": True}, True
-        words = self._words()
-        batch = training_rows(body, *self._widths, words)
+        labels = self._learner.labels if self._classes else None  # a refusal leaves none behind
+        batch = training_rows(body, *self._widths, labels)
         if self._unstamped and np.isnan(batch.rows[:, 0]).any():
             raise PortError("bad_request", self._unstamped)
-        self._learner.state.words = words or self._learner.state.words
-        accepted = self.admit(batch.rows, batch.rejected, ticket)
+        self._learner.resume_from(labels=labels or ())
+        accepted = self.admit(batch.rows, batch.rejected, request)
         reply: Message = {"accepted": accepted, "rejected": batch.rejected.total()}
         if reply["rejected"]:
             reply |= {"reasons": dict(+batch.rejected), "first_flaw": batch.first_flaw}
         return reply, batch.single
 
-    def labels(self, slots: tuple[int, ...], values: list[Any]) -> list[Any]:
-        tables = [self._learner.state.words[slot] for slot in slots]
-        return labelled(values, tables) if self._classes else values
+    def labelled(self, slots: tuple[int, ...], values: list[Any]) -> list[Any]:
+        """These outputs, with numbers in place of text labels."""
+        if not self._classes:
+            return values
+        labels = self._learner.labels
+        numbers: list[Any] = labelled(values, [labels[slot] for slot in slots])
+        self._learner.resume_from(labels=labels)
+        return numbers
 
-    def admit(self, rows: Array, rejected: Counter[str], ticket: Ticket | None = None) -> int:
+    def admit(self, rows: Array, rejected: Counter[str], request: RequestId | None = None) -> int:
         """Returns how many of the rows (n, 1 + channels) it took, and adds to `rejected`."""
-        if self._learner.state.paused:
+        if self._learner.paused:
             rejected["paused"] += len(rows)
             rows = rows[:0]
         if self._limits is not None and len(rows):
             beyond = (rows[:, 1:] < self._limits[0]) | (rows[:, 1:] > self._limits[1])
             bad = beyond.any(1)
-            if (bad & ~np.append(self._beyond, bad[:-1])).any():
-                layout, places = self._learner.layout, np.flatnonzero(beyond.any(0))
-                derived = len(layout.pipeline.sources)  # these lie between inputs and outputs
-                channels = (places + derived * (places >= self._widths[0])).tolist()
-                self._learner.screen.fault("out_of_limits", channels, rows=int(bad.sum()))
+            layout, places = self._learner.layout, np.flatnonzero(beyond.any(0))
+            derived = len(layout.pipeline.sources)  # these lie between inputs and outputs
+            channels = (places + derived * (places >= self._widths[0])).tolist()
+            self._learner.report(Trouble.OUT_OF_LIMITS, channels, int(bad.sum()))
+            if not bad[-1]:
+                self._learner.report(Trouble.OUT_OF_LIMITS, channels, 0)
             rejected["out_of_limits"] += int(bad.sum())
-            rows, self._beyond = rows[~bad], bool(bad[-1])
-        if (len(rows) or ticket) and not self._ledger.accept(rows, ticket, rejected.total()):
-            self._ledger.rejected["storage"] += len(rows)
-            raise PortError("storage", f"{self._ledger.store.trouble}; the rows were not taken")
+            rows = rows[~bad]
+        if (len(rows) or request) and not self._journal.accept(rows, request, rejected.total()):
+            self._journal.rejected["storage"] += len(rows)
+            raise PortError("storage", f"{self._journal.trouble}; the rows were not taken")
         if rejected:
-            self._ledger.rejected.update(rejected)
+            self._journal.rejected.update(rejected)
         return len(rows)
 
-    def _words(self) -> list[list[Label]] | None:
-        """A copy, so that a refused request leaves no labels behind."""
-        return [list(table) for table in self._learner.state.words] if self._classes else None
 
-
-def _ticket(body: Message) -> Ticket | None:
+def _request_id(body: Message) -> RequestId | None:
     client, seq = body.get("client"), body.get("seq")
     if client is None or seq is None:
         return None

@@ -2,54 +2,60 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter, OrderedDict, deque
 from pathlib import Path
 
 from evokm_node.archive import Record
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
-from evokm_node.learning.learner import Event, Learner
+from evokm_node.learning.learner import Learner
 from evokm_node.learning.rows import Layout
 from evokm_node.learning.settings import Learning
 from evokm_node.machines import model_file
 from evokm_node.machines.coding import Channel
 from evokm_node.machines.model import Model
-from evokm_node.node import records
+from evokm_node.node import schema
 from evokm_node.node.store import Recovered, Store
 from evokm_node.tuning.settings import Tuning
+from evokm_ports import PortError
+from evokm_ports.wire import Message
 
 HISTORY = 500  # events
+MAX_SAVED = 20
 CLIENTS, RECEIPTS = 256, 128  # whose requests are remembered, and how many of each
 SEGMENT_ROWS = 20_000  # bounds the replay at a restart
-Ticket = tuple[str | int, int]  # a request's `client` and `seq`
+RequestId = tuple[str | int, int]  # a request's `client` and `seq`
 
 
-class Ledger:
+class Journal:
     def __init__(self, store: Store, learner: Learner) -> None:
-        self.store, self._learner = store, learner
-        self.history: deque[Event] = deque(maxlen=HISTORY)
+        self._store, self._learner = store, learner
+        self.history: deque[Message] = deque(maxlen=HISTORY)
         self.rejected: Counter[str] = Counter()
         self.saved_version = 0  # a later one must not serve, or a kill could reuse its number
         self._receipts: OrderedDict[str | int, dict[int, list[int]]] = OrderedDict()
         self._segment_rows = self._known_words = 0
 
-    def restore(self) -> list[Event]:
+    def restore(self) -> list[Message]:
         """Bring the learner back, and return what was found damaged."""
-        found, learner = self.store.recover(), self._learner
+        found, learner = self._store.recover(), self._learner
         self.load(found)
-        learner.state.last_version = max(learner.state.last_version, found.last_version)
+        learner.resume_from(version=found.last_version)
+        self.saved_version = (
+            learner.serving.version if learner.serving and not learner.promoted else 0
+        )
         damaged = dict(found.damaged)
         if found.checkpoint is None and found.damaged:
             self._adopt_newest(damaged)
         while learner.pending and not learner.due():  # a job must see the rows as it did before
             learner.step()
-        self.store.remove_drafts()
-        self.saved_version = learner.serving.version if learner.serving else 0
+        self._store.remove_drafts()
         self.checkpoint()
-        if self.store.trouble is None:
-            self.store.sync()
+        if self._store.trouble is None:
+            self._store.sync()
             for path in damaged:
-                self.store.set_aside(path)
+                self._store.set_aside(path)
         return [
             {"event": "damaged", "file": path.name, "reason": why} for path, why in damaged.items()
         ]
@@ -58,8 +64,8 @@ class Ledger:
         """Give the learner the checkpoint and the rows after it."""
         learner = self._learner
         if checkpoint := found.checkpoint:
-            self._check(records.to_layout(checkpoint["layout"]))
-            learner.restore(records.to_snapshot(checkpoint["learner"]))
+            self._check(schema.to_layout(checkpoint["layout"]))
+            learner.restore(schema.to_memory(checkpoint["learner"], learner.layout))
             self.history.extend(checkpoint["history"])
             self.rejected.update(checkpoint["rejected"])
             for client, receipts in checkpoint["receipts"]:
@@ -67,27 +73,26 @@ class Ledger:
         for record in found.journal:
             rows = record["rows"]
             if rows.shape[1] == 1 + len(learner.layout.measured + learner.layout.outputs):
-                learner.state.accepted = max(learner.state.accepted, record["first"])
-                learner.state.words = record.get("words", learner.state.words)
+                learner.resume_from(accepted=record["first"], labels=record.get("words", ()))
                 self._apply(record)
 
-    def receipt(self, ticket: Ticket | None) -> list[int] | None:
+    def receipt(self, request: RequestId | None) -> list[int] | None:
         """How many rows were accepted and rejected, if this request has been seen."""
-        return self._receipts.get(ticket[0], {}).get(ticket[1]) if ticket else None
+        return self._receipts.get(request[0], {}).get(request[1]) if request else None
 
-    def accept(self, rows: Array, ticket: Ticket | None = None, rejected: int = 0) -> bool:
+    def accept(self, rows: Array, request: RequestId | None = None, rejected: int = 0) -> bool:
         """Write rows (n, 1 + channels), then pass them on. False if the disk refuses."""
-        state = self._learner.state
-        record: Record = {"kind": "rows", "first": state.accepted, "rows": rows}
-        if ticket:
-            record["receipt"] = [*ticket, rejected]
-        if (words := sum(map(len, state.words))) != self._known_words:
-            record["words"], self._known_words = state.words, words
-        self.store.append(record)
-        if self.store.trouble is None:
+        labels = self._learner.labels
+        record: Record = {"kind": "rows", "first": self._learner.accepted, "rows": rows}
+        if request:
+            record["receipt"] = [*request, rejected]
+        if (words := sum(map(len, labels))) != self._known_words:
+            record["words"], self._known_words = labels, words
+        self._store.append(record)
+        if self._store.trouble is None:
             self._apply(record)
             self._segment_rows += max(1, len(rows))
-        return self.store.trouble is None
+        return self._store.trouble is None
 
     @property
     def long(self) -> bool:
@@ -95,14 +100,13 @@ class Ledger:
 
     def checkpoint(self) -> None:
         learner = self._learner
-        snapshot = learner.snapshot()
-        if (promoted := snapshot.reference) and promoted.version > self.saved_version:
-            name = self.store.model_name(promoted.version)
-            if not self.store.put(name, model_file.encode(promoted)):
+        if (promoted := learner.promoted) and promoted.version > self.saved_version:
+            name = self._store.model_name(promoted.version)
+            if not self._store.put(name, model_file.encode(promoted)):
                 return
         record = {
-            "layout": records.from_layout(learner.layout),
-            "learner": records.from_snapshot(snapshot),
+            "layout": schema.from_layout(learner.layout),
+            "learner": schema.from_memory(learner.memory()),
             "history": list(self.history),
             "rejected": self.rejected,
             "receipts": [
@@ -110,12 +114,31 @@ class Ledger:
                 for client, receipts in self._receipts.items()
             ],
         }
-        self.store.checkpoint(record, learner.state.last_version)
-        if self.store.trouble is None:
-            self.saved_version, self._segment_rows = learner.state.last_version, 0
+        self._store.checkpoint(record, learner.last_version)
+        if self._store.trouble is None:
+            self.saved_version, self._segment_rows = learner.last_version, 0
+
+    @property
+    def trouble(self) -> str | None:
+        """Why the disk cannot be written to, if it cannot."""
+        return self._store.trouble
+
+    def versions(self) -> list[int]:
+        return self._store.versions()
+
+    def saved_model(self, name: str) -> Model:
+        if not (path := self._store.path / "saved" / f"{name}.evokm").exists():
+            raise PortError("not_found", f"no model is saved as {name}")
+        return model_file.load(path)
+
+    def save_model(self, name: str, data: bytes) -> None:
+        if len({name, *(path.stem for path in self._store.path.glob("saved/*.evokm"))}) > MAX_SAVED:
+            raise PortError("too_large", f"{MAX_SAVED} models are saved already: reuse a name")
+        if not self._store.put(f"saved/{name}.evokm", data):
+            raise PortError("storage", str(self.trouble))
 
     def version(self, number: int) -> Model:
-        return model_file.load(self.store.path / self.store.model_name(number))
+        return model_file.load(self._store.path / self._store.model_name(number))
 
     def _apply(self, record: Record) -> None:
         rows = record["rows"]
@@ -131,21 +154,29 @@ class Ledger:
                 self._receipts.popitem(last=False)
 
     def _adopt_newest(self, damaged: dict[Path, str]) -> None:
-        for number in reversed(self.store.versions()):
+        for number in reversed(self._store.versions()):
             try:
                 self._learner.adopt(self.version(number), f"recovered from version {number}")
                 return
             except EvokmError as error:
-                damaged[self.store.path / self.store.model_name(number)] = str(error)
+                damaged[self._store.path / self._store.model_name(number)] = str(error)
 
     def _check(self, stored: Layout) -> None:
         layout = self._learner.layout
         if (stored.inputs, stored.outputs) != (layout.inputs, layout.outputs):
             raise EvokmError(
-                f"the state in {self.store.path} is for {_spell(stored)}, but the configuration "
+                f"the state in {self._store.path} is for {_spell(stored)}, but the configuration "
                 f"has {_spell(self._learner.layout)}. Put the configuration back, or move that "
                 "folder away to start afresh; `evokm export --state` gets its rows and model out."
             )
+
+
+def note(history: deque[Message], mapping: str, event: Message) -> Message:
+    """Stamp an event and enter it in the history."""
+    event = {"mapping": mapping, "t": time.time(), **event}
+    if event["event"] != "progress":
+        history.append(event)
+    return event
 
 
 def read_state(folder: Path) -> Learner:
@@ -154,8 +185,8 @@ def read_state(folder: Path) -> Learner:
     found = store.recover()
     if found.checkpoint is None:
         raise EvokmError(f"{folder} holds no mapping's state; name one such as state/reaching")
-    learner = Learner(records.to_layout(found.checkpoint["layout"]), Learning(), Tuning())
-    Ledger(store, learner).load(found)
+    learner = Learner(schema.to_layout(found.checkpoint["layout"]), Learning(), Tuning())
+    Journal(store, learner).load(found)
     return learner
 
 

@@ -1,21 +1,45 @@
-"""How the serving model does on rows before it learns them."""
+"""How the model does on rows before it learns them."""
 
 from __future__ import annotations
 
 from collections import deque
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.learning.rows import NUMBER, Layout
+from evokm_node.learning.constants import RECENT
+from evokm_node.learning.residuals import Scored
+from evokm_node.learning.rows import NUMBER, TIME, Layout
 from evokm_node.machines.coding import Coding, difference
 
-RECENT = 200  # rows
-CALIBRATION = 400  # rows over which `std` follows the errors
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """Of some rows, for `residual:o`."""
+
+    layout: Layout
+    outputs: Coding
+    scored: Scored
+    widths: Array
+    contact: Array  # (n,)
+
+    def messages(self) -> list[dict[str, Any]]:
+        outputs, scored = self.outputs, self.scored
+        predicted, slopes = outputs.decode(scored.scores)
+        data = difference(outputs.channels, self.layout.y(scored.rows), predicted)
+        variance = scored.variance * self.widths + scored.sticking
+        z = data / np.sqrt(outputs.by_channel(variance * slopes**2))
+        parts = scored.rows[:, TIME].tolist(), data.tolist(), z.tolist(), self.contact.tolist()
+        return [
+            ({"t": t} if t == t else {})
+            | {"data": own, "z": sizes, "contact": contact, "names": outputs.names}
+            for t, own, sizes, contact in zip(*parts, strict=True)
+        ]
 
 
-class Scorecard:
+class PrequentialError:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._recent: deque[tuple[Coding, Array, Array]] = deque()
@@ -49,9 +73,3 @@ class Scorecard:
             "rms_error": dict(zip(coding.names, np.sqrt(squared).tolist(), strict=True)),
             "nmse": float((squared / variance).mean()),
         }
-
-
-def recalibrated(noise: Array, floor: Array, errors: Array) -> Array:
-    """Move the error variance (2, f) towards what errors (n, f), in its deviations, show."""
-    size = np.minimum(errors * errors, 25.0).mean(0)
-    return np.asarray(np.maximum(noise * (1 + len(errors) / CALIBRATION * (size - 1)), floor))

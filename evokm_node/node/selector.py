@@ -10,7 +10,7 @@ from evokm_ports import PortError, Request
 from evokm_ports.wire import show
 
 
-class Picker:
+class ChannelSelector:
     def __init__(self, channels: Sequence[ChannelConfig], sources: Sequence[SourceConfig]) -> None:
         self._slots = {channel.name: slot for slot, channel in enumerate(channels)}
         self._all = tuple(range(len(channels)))

@@ -1,0 +1,75 @@
+"""A job from its start to its verdict: what the challenger is judged on, and who wins."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from evokm_node.learning.comparison import rule
+from evokm_node.learning.constants import CORNER, GAIN, HELD, MOST_HELD
+from evokm_node.learning.contexts import Context
+from evokm_node.learning.events import Kind, Reason, Rule
+from evokm_node.learning.jobs import Job, Outcome
+from evokm_node.learning.rows import NUMBER
+from evokm_node.learning.schedule import Schedule
+from evokm_node.machines.model import Model
+
+
+def champion(kind: Kind, context: Context) -> tuple[int, Model | None, bool]:
+    """A `Job`'s `held`, `champion` and `witnessed`."""
+    rows = context.window.rows
+    held = min(int(HELD * len(rows)), MOST_HELD)
+    if context.online is None:
+        return held, None, False
+    first, snapshot = context.online.before(rows[-held, NUMBER])
+    unseen = int((rows[:, NUMBER] >= first).sum())
+    if kind is Kind.CORRECTION or not context.fitted:
+        return min(held, unseen), snapshot, True
+    return (
+        (unseen, snapshot, True)
+        if held / 2 <= unseen <= 2 * held
+        else (held, context.online.model, False)
+    )
+
+
+@dataclass(frozen=True)
+class Challenge:
+    job: Job
+    reason: Reason
+    before: Schedule  # as it was when the job started
+
+    @property
+    def first(self) -> int:
+        """The number of the first row that the job does not have."""
+        return int(self.job.rows[-1, NUMBER]) + 1
+
+    def undone(self, now: Schedule) -> Schedule:
+        """The schedule as if the job had not started."""
+        schedule = dataclasses.replace(now)
+        schedule.undo(self.before)
+        return schedule
+
+    def rule(self, outcome: Outcome, fitted: bool) -> Rule:
+        """`fitted` says that the champion is more than the model from before the change."""
+        if outcome.change:
+            return Rule.SPANS_CHANGE
+        corner = fitted and self.job.prior is not None and len(self.job.rows) < CORNER
+        return rule(outcome.candidate_error, outcome.serving_error, corner)
+
+    def gained(self, outcome: Outcome) -> bool:
+        ours, theirs = outcome.candidate_error, outcome.serving_error
+        return ours is None or theirs is None or ours < GAIN * theirs
+
+    def figures(self, outcome: Outcome) -> dict[str, Any]:
+        """For the event that gives the verdict."""
+        return {
+            "job": self.job.kind,
+            "reason": self.reason,
+            "candidate_error": outcome.candidate_error,
+            "serving_error": outcome.serving_error,
+            "judged_on": 0 if outcome.candidate_error is None else self.job.held,
+            "cv_error": outcome.cv_error,
+            "evaluations": outcome.evaluations,
+            "choice": outcome.choice,
+        }

@@ -1,0 +1,56 @@
+"""Every number that the learner's decisions rest on. Seconds are those of the rows' stamps."""
+
+# Time
+USUAL_INTERVAL = 0.02  # of rows without stamps, or whose stamps do not advance
+LONGEST_INTERVAL = 1.0  # a pause between two rows says nothing about what happened in it
+BLOCK_SECONDS, BLOCK_ROWS = 1.0, 500  # a block's rows are scored by the model from before it
+STEP = 50  # rows handled at once, so that predictions are answered in between
+SNAPSHOTS = 8  # earlier states of the online model, to which it can be wound back
+
+# The test on the residuals (docs/learning.md)
+FALSE_ALARM = 7 * 86400.0  # seconds of healthy motion for one false alarm
+SCALES = (0.0, 0.25, 1.0, 4.0, 16.0)  # the residuals are averaged over these times
+CORRELATION = 0.6  # errors stay alike for about as long as an arm takes to go somewhere else
+FREEDOM = 24.0  # of the Student's t that the averages follow, once as many seconds have been seen
+IGNORANCE = 2.0  # a model's estimate of its own ignorance is itself good to about this factor
+OWN_LEVERAGE = 1 / 6  # that of a model's own rows, as a share of the most that is familiar
+OUTSIDE = 0.1  # of an input's range; this far beyond it, a Gaussian's variance doubles
+MEMORY = 30.0  # seconds that the residuals' scale follows, and within which a change is dated
+LAG = 8  # blocks before residuals count towards that scale, so that a change cannot widen it
+NORMAL = 3.0  # standard deviations: a residual within this is no evidence of anything
+CALIBRATION, MISSES = 8.0, 0.05  # seconds over which `std` follows the share outside 1.96 of it
+WIDTHS = (1 / 16, 100.0)  # the limits of that, as a factor on the fitted variance
+
+# Telling the hypotheses apart
+BRIEF = 0.05  # seconds; nothing mechanical is as short, so such an error is a spike
+CALM = 0.3  # seconds of normal residuals that end an error; less is a mere change of its sign
+PROBATION = 2.0  # times `hold`: a new context that ends sooner was a long contact, and lapses
+CONTEXTS = 8  # the most that are remembered; each costs one more prediction for every row
+ABSORBED = 0.1  # the share of an error that may be left after learning it, if it was ignorance
+STUCK = 30  # unmoving readings in a row, from which a channel may be frozen
+FLICKER = 0.01  # of a channel's range: the most that a frozen reading trembles
+EXPLAINED = (0.7, 0.95)  # of the error, by an input that has just stopped, or that stood before
+
+# Readings
+WARM_UP = 40  # rows that set each channel's first range
+REACH, ABSURD = 5.0, 20.0  # ranges beyond it at which a reading is held back, and cannot be real
+UNBOUNDED = 1000.0  # the same, for a channel that has shown only its noise so far
+BURST = 25  # rows after which a far reading is no spike
+GIVE_UP = 2000  # rows after which a reading that still varies is believed wherever it is
+LIVELY = 20.0  # a channel has really moved once its range is this many times its jitter
+STILL = 0.02  # of a channel's range: within this, or within its jitter, it is at rest
+
+# Jobs
+MIN_ROWS = 10  # for any fit
+FIRST_BATCH = 500  # waiting rows that the first search takes too
+GROWTH, MIN_WAIT = 0.4, 100  # a search follows when the rows have grown by this share, and count
+NOVEL = 0.1  # of the window: this many rows in new territory call for a search
+MAX_BACK_OFF, GAIN = 8, 0.9  # searches that leave more of the error than this come more seldom
+HELD, MOST_HELD = 0.2, 500  # the newest rows, on which a challenger is judged
+CORNER = 1000  # rows after a change that cover only a corner of the workspace
+CLEARLY = 0.5  # one error is clearly less than another below this share of it
+ANCHORS = 1000  # rows that mark where the model from before a change was good
+GAIN_ERROR = 0.3  # by which the motors' gains may differ, when a payload is fitted to all joints
+CATCH_UP = 20_000  # rows beyond its capacity that the window holds while a job runs
+CELLS = 6  # across each input's range, of which the window thins the most crowded
+RECENT = 200  # rows whose error the status reports

@@ -1,0 +1,186 @@
+"""What the learner reports (docs/protocol.md). An event's `kind` is its name on the wire."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, ClassVar
+
+Machines = list[dict[str, Any]]  # as `Model.describe` gives them
+
+
+class Kind(Enum):
+    SEARCH = "search"  # evolves the hyperparameters
+    CORRECTION = "correction"  # keeps them, straight after a change
+
+
+class Reason(Enum):
+    """Why a job starts, or is dropped."""
+
+    FIRST_MODEL = "first model"
+    MORE_ROWS = "more rows"
+    NEW_TERRITORY = "new territory"
+    NEW_CLASS = "new class"
+    DRIFT = "drift"
+    REQUEST = "request"
+    NUMERICAL = "numerical trouble"
+    FAULT = "sensor fault"
+    DOUBT = "its newest rows are in doubt"
+    PINNED = "pinned"
+
+
+class Rule(Enum):
+    """What decided a verdict on a model."""
+
+    UNOPPOSED = "no serving model could be compared with it"
+    BETTER = "it did better than the serving model on rows that neither had learned"
+    WORSE = "it did no better than the serving model on rows that neither had learned"
+    CORNER = "the few rows since a change cover only a corner, so a new kernel must halve the error"
+    SPANS_CHANGE = "its older rows contradict its newer ones"
+    RECALLED = "its context is the one that the robot is in"
+    ORDERED = "it was asked for"
+
+
+class Trouble(Enum):
+    SPIKE = "spike"
+    OUT_OF_RANGE = "out_of_range"
+    OUT_OF_LIMITS = "out_of_limits"
+    FROZEN = "frozen"
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: ClassVar[str]
+
+    def message(self) -> dict[str, Any]:
+        figures = {k: v.value if isinstance(v, Enum) else v for k, v in vars(self).items()}
+        return {"event": self.kind, **figures}
+
+
+@dataclass(frozen=True)
+class Contact(Event):
+    kind = "contact"
+    outputs: dict[str, float]  # each one's error over its usual size
+    sizes: dict[str, float]  # its greatest error so far, in its own units
+    onset: int
+    onset_t: float | None
+
+
+@dataclass(frozen=True)
+class ContactEnded(Contact):
+    kind = "contact_ended"
+    end_t: float | None
+    seconds: float
+    learned: bool  # it was new territory after all
+
+
+@dataclass(frozen=True)
+class Recalled(Event):
+    kind = "recalled"
+    outputs: dict[str, float]
+    sizes: dict[str, float]
+    onset: int
+    onset_t: float | None
+    context: int
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Drift(Event):
+    kind = "drift"
+    reason: str
+    outputs: dict[str, float]
+    onset: int
+    onset_t: float | None
+    retired: int  # rows that stay behind with the earlier context
+    context: int
+
+
+@dataclass(frozen=True)
+class ContextStarted(Event):
+    kind = "context_started"
+    context: int
+    name: str | None
+
+
+@dataclass(frozen=True)
+class ContextForgotten(ContextStarted):
+    kind = "context_forgotten"
+    reason: str
+
+
+@dataclass(frozen=True)
+class FaultCleared(Event):
+    kind = "fault_cleared"
+    reason: Trouble
+    channels: list[str]
+
+
+@dataclass(frozen=True)
+class Fault(Event):
+    kind = "fault"
+    reason: Trouble
+    channels: list[str]
+    rows: int
+    onset: int | None = None
+
+
+@dataclass(frozen=True)
+class JobStarted(Event):
+    kind = "job_started"
+    job: Kind
+    reason: Reason
+    rows: int
+
+
+@dataclass(frozen=True)
+class JobCancelled(Event):
+    kind = "job_cancelled"
+    job: Kind
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class JobFailed(Event):
+    kind = "job_failed"
+    job: Kind
+    reason: str
+    retry: bool
+
+
+@dataclass(frozen=True)
+class Refused(Event):
+    kind = "refused"
+    job: Kind | None
+    reason: Reason | str
+    rule: Rule
+    old: Machines | None
+    new: Machines
+    candidate_error: float | None = None
+    serving_error: float | None = None
+    judged_on: int = 0
+    cv_error: float | None = None
+    evaluations: int = 0
+    choice: str = ""
+
+
+@dataclass(frozen=True)
+class Promoted(Refused):
+    kind = "promoted"
+    version: int = 0
+
+
+@dataclass(frozen=True)
+class Paused(Event):
+    kind = "paused"
+
+
+@dataclass(frozen=True)
+class Resumed(Event):
+    kind = "resumed"
+
+
+@dataclass(frozen=True)
+class Reset(Event):
+    kind = "reset"
+    reason: Reason = Reason.REQUEST

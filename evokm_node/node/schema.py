@@ -1,0 +1,203 @@
+"""How a learner's memory is stored (docs/formats.md). No key here follows from a class's fields."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+
+import numpy as np
+
+from evokm_node.archive import Record
+from evokm_node.learning.constants import FREEDOM, MEMORY
+from evokm_node.learning.contexts import Context
+from evokm_node.learning.correction import Prior
+from evokm_node.learning.episode import Signature
+from evokm_node.learning.events import Reason, Trouble
+from evokm_node.learning.memory import Memory, Tally
+from evokm_node.learning.online import OnlineModel
+from evokm_node.learning.phases import Phase
+from evokm_node.learning.readings import Ranges
+from evokm_node.learning.residuals import Noise
+from evokm_node.learning.rows import NUMBER, VALUES, Layout
+from evokm_node.learning.schedule import Schedule
+from evokm_node.learning.window import Window
+from evokm_node.machines import model_file
+from evokm_node.machines.model import Model
+
+_TALLY = (
+    "labels",
+    "last_version",
+    "last_context",
+    "accepted",
+    "drifts",
+    "contacts",
+    "retunes",
+    "faults",
+    "paused",
+    "pinned",
+)
+_SCHEDULE = ("rows", "last_search", "novel", "back_off", "novel_back_off", "correction")
+_CONTEXT = ("number", "name", "parent", "fitted", "seconds")
+
+
+def from_model(model: Model | None) -> Record | None:
+    return model_file.to_record(model) if model else None
+
+
+def to_model(record: Record | None, like: Model | None = None) -> Model | None:
+    return model_file.from_record(record, like) if record else None
+
+
+def from_prior(prior: Prior | None) -> Record | None:
+    return {"model": from_model(prior.model), "anchors": prior.anchors} if prior else None
+
+
+def to_prior(record: Record | None) -> Prior | None:
+    return Prior(model_file.from_record(record["model"]), record["anchors"]) if record else None
+
+
+def from_layout(layout: Layout) -> Record:
+    return {
+        "inputs": [*map(model_file.channel_record, layout.inputs)],
+        "outputs": [*map(model_file.channel_record, layout.outputs)],
+        "pipeline": model_file.pipeline_record(layout.pipeline),
+        "unknown": layout.unknown,
+    }
+
+
+def to_layout(record: Record) -> Layout:
+    inputs, outputs = (
+        tuple(map(model_file.channel_from, record[s])) for s in ("inputs", "outputs")
+    )
+    if "pipeline" not in record:  # format 1
+        return Layout(inputs, outputs)
+    pipeline = model_file.pipeline_from(record["pipeline"], len(inputs))
+    return Layout(inputs, outputs, pipeline, tuple(map(tuple, record["unknown"])))
+
+
+def from_memory(memory: Memory) -> Record:
+    serving, online, ranges = memory.serving, memory.contexts[-1].online, memory.ranges
+    # Only a pinned model differs from its context's in more than its numbers and its variance.
+    shared = serving and online and serving.heads is online.model.heads
+    return {
+        **_fields(memory.tally, _TALLY),
+        "dropped": memory.tally.dropped,
+        "phase": memory.phase.value,
+        "contexts": [*map(_from_context, memory.contexts)],
+        "serving": serving and _fields(serving, ("version", "revision", "noise")),
+        "pinned_model": None if shared else from_model(serving),
+        "rolled_back_to": memory.rolled_back_to,
+        "troubles": {trouble.value: channels for trouble, channels in memory.troubles.items()},
+        "frozen_at": memory.frozen_at,
+        "delays": memory.delays,
+        "ranges": ranges and [ranges.low, ranges.high, ranges.jitter, ranges.count],
+        "seen": memory.seen,
+        "unjudged": memory.unjudged,
+        "stream": memory.stream,
+        "far": memory.far,
+        "inbox": memory.inbox,
+    }
+
+
+def to_memory(record: Record, layout: Layout) -> Memory:
+    record = record if "contexts" in record else _from_format_1(record)
+    contexts = [_to_context(context, layout) for context in record["contexts"]]
+    online, serving = contexts[-1].online, to_model(record["pinned_model"])
+    if record["serving"] and online:
+        serving = dataclasses.replace(serving or online.model, **record["serving"])
+    return Memory(
+        Tally(**{key: record[key] for key in _TALLY}, dropped=Counter(record["dropped"])),
+        Phase(record["phase"]),
+        contexts,
+        serving,
+        record["rolled_back_to"],
+        {Trouble(trouble): channels for trouble, channels in record["troubles"].items()},
+        record["frozen_at"],
+        tuple(record["delays"]),
+        record["ranges"] and Ranges(*record["ranges"]),
+        record["seen"],
+        record["unjudged"],
+        record["stream"],
+        record["far"],
+        record["inbox"],
+    )
+
+
+def _fields(value: object, keys: tuple[str, ...]) -> Record:
+    return {key: getattr(value, key) for key in keys}
+
+
+def _from_context(context: Context) -> Record:
+    online, noise, signature, owed = (
+        context.online,
+        context.noise,
+        context.signature,
+        context.schedule.owed,
+    )
+    return _fields(context, _CONTEXT) | {
+        "rows": context.window.rows,
+        "schedule": _fields(context.schedule, _SCHEDULE) | {"owed": owed and owed.value},
+        "online": online and [from_model(online.model), online.next_row, online.widths],
+        "noise": [noise.energy, noise.weight, noise.seconds],
+        "prior": from_prior(context.prior),
+        "signature": signature and [signature.columns, signature.level],
+    }
+
+
+def _to_context(record: Record, layout: Layout) -> Context:
+    window, schedule, online = (
+        Window(layout, len(record["rows"])),
+        record["schedule"],
+        record["online"],
+    )
+    window.replace(record["rows"])
+    return Context(
+        **{key: record[key] for key in _CONTEXT},
+        window=window,
+        schedule=Schedule(**schedule | {"owed": schedule["owed"] and Reason(schedule["owed"])}),
+        online=online and OnlineModel(model_file.from_record(online[0]), *online[1:]),
+        noise=Noise(*record["noise"]),
+        prior=to_prior(record["prior"]),
+        signature=record["signature"] and Signature(*record["signature"]),
+    )
+
+
+def _from_format_1(old: Record) -> Record:
+    """It had one context, and `again` held the rows that its model had yet to learn."""
+    state, model, inbox = old["state"], old["model"], old["inbox"]
+    schedule, frozen = state["schedule"], dict(state["frozen"])
+    rows = np.vstack([old["window"], old["again"]])
+    seen = int(inbox[0, NUMBER]) if len(inbox) else state["accepted"]
+    next_row = int(old["again"][0, NUMBER]) if len(old["again"]) else seen
+    columns = len(model["noise"][0]) if model else 1
+    context = {
+        "number": 1, "name": None, "parent": 0, "fitted": True, "seconds": MEMORY, "rows": rows,
+        "schedule": {key: schedule[key] for key in _SCHEDULE[:-1]} | {
+            "rows": schedule["rows"] + len(old["again"]),
+            "correction": schedule["changed"],
+            "owed": schedule["owed"] or None,
+        },
+        "online": model and [model, next_row, np.ones(columns)],
+        "noise": [np.ones((2, columns)), np.ones(columns), FREEDOM * state["mature"]],
+        "prior": state["prior"],
+        "signature": None,
+    }  # fmt: skip
+    low, high = (None, None) if old["range"] is None else old["range"]
+    ranges = Ranges.of(rows[:, VALUES]) if len(rows) else None
+    return {key: state.get(key, 0) for key in (*_TALLY, "dropped", "rolled_back_to")} | {
+        "labels": state["words"],
+        "last_context": 1,
+        "phase": "fault" if frozen and model else "healthy" if model else "learning",
+        "contexts": [context],
+        "serving": model and {key: model[key] for key in ("version", "revision", "noise")},
+        "pinned_model": None,
+        "troubles": {"frozen": [*frozen]} if frozen and model else {},
+        "frozen_at": np.array([*frozen.values()], float),
+        "delays": (),
+        "ranges": ranges and [ranges.low, ranges.high, ranges.jitter, ranges.count],
+        "seen": seen,
+        "unjudged": rows[:0],
+        "stream": None,
+        "far": [low, high, inbox[:0], 0],
+        "inbox": inbox,
+    }

@@ -1,0 +1,121 @@
+"""A learning mapping without its sockets: it takes requests and outcomes, and returns effects."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from evokm_node.arrays import Array
+from evokm_node.learning import events
+from evokm_node.learning.jobs import Job, Outcome
+from evokm_node.learning.learner import Learner
+from evokm_node.learning.prequential import Residuals
+from evokm_node.machines import model_file
+from evokm_node.machines.model import Model
+from evokm_node.node.admission import Admission
+from evokm_node.node.config import MappingConfig
+from evokm_node.node.journal import Journal, note
+from evokm_node.node.store import Store
+from evokm_ports.wire import Message
+
+Result = TypeVar("Result")
+# These are on disk before anyone hears of them.
+_SAVED = (events.Refused, events.Reset, events.Drift, events.ContextStarted)
+
+
+@dataclass(frozen=True)
+class Effects:
+    """What the ports and the workers are to do now."""
+
+    model: Model | None  # to serve
+    job: Job | None  # to be running
+    messages: list[Message]  # for `events:o`, and in the history already
+    events: list[events.Event]  # those of the learner among them
+    residuals: list[Residuals]
+
+
+class MappingService:
+    def __init__(self, name: str, config: MappingConfig, store: Store) -> None:
+        self._name, self._learner = name, Learner(config.layout, config.learning, config.tuning)
+        self.journal = Journal(store, self._learner)
+        self._notes = [self._note(event) for event in self.journal.restore()]
+        self._admission = Admission(config, self._learner, self.journal)
+        self._model: Model | None = None
+        self._trouble: str | None = None
+        self._unsaved = False
+        if config.model and not self._learner.last_version:
+            self._learner.adopt(model_file.load(config.model), "starting model")
+
+    @property
+    def pending(self) -> int:
+        return self._learner.pending
+
+    @property
+    def busy(self) -> bool:
+        return self._learner.busy
+
+    def train(self, body: Message) -> tuple[Message, bool]:
+        """The reply to a `train:i` request, and whether it was a single row."""
+        return self._admission.train(body)
+
+    def admit(self, rows: Array) -> None:
+        self._admission.admit(rows, Counter())
+
+    def labelled(self, slots: tuple[int, ...], values: list[Any]) -> list[Any]:
+        return self._admission.labelled(slots, values)
+
+    def step(self) -> None:
+        if self._learner.pending:
+            self._learner.step()
+
+    def finish(self, outcome: Outcome) -> None:
+        self._learner.finish(outcome)
+
+    def fail(self, cause: str, retry: bool) -> None:
+        self._learner.fail(cause, retry)
+
+    def retrain(self) -> None:
+        self._learner.retrain()
+
+    def read(self, question: Callable[[Learner], Result]) -> Result:
+        return question(self._learner)
+
+    def command(self, change: Callable[[Learner], Result]) -> Result:
+        """It is saved with the next `effects`."""
+        self._unsaved = True
+        return change(self._learner)
+
+    def status(self) -> Message:
+        journal = self.journal
+        return self._learner.status() | {
+            "rejected": dict(+journal.rejected),
+            "storage": journal.trouble,
+        }
+
+    def _note(self, event: Message) -> Message:
+        return note(self.journal.history, self._name, event)
+
+    def effects(self, start_jobs: bool = True, retry_storage: bool = False) -> Effects:
+        learner, journal = self._learner, self.journal
+        if start_jobs and journal.trouble is None:
+            learner.next_job()
+        told, residuals = learner.take_news()
+        messages, self._notes = (
+            self._notes + [self._note(e.message() | {"row": row}) for row, e in told],
+            [],
+        )
+        saved = any(isinstance(event, _SAVED) for _, event in told)
+        if saved or self._unsaved or journal.long or (retry_storage and journal.trouble):
+            journal.checkpoint()
+            self._unsaved = False
+        if bool(journal.trouble) != bool(self._trouble):
+            failed: Message = {"event": "storage_failed", "reason": journal.trouble}
+            messages.append(
+                self._note(failed if journal.trouble else {"event": "storage_restored"})
+            )
+        self._trouble = journal.trouble
+        if learner.serving is None or learner.serving.version <= journal.saved_version:
+            self._model = learner.serving
+        return Effects(self._model, learner.job, messages, [event for _, event in told], residuals)
