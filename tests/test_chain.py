@@ -239,6 +239,7 @@ def test_a_urdf_gives_the_body_that_pinocchio_reads(tmp_path):
         assert body.slides == expected.slides[:count]
 
 
+@pytest.mark.slow
 def test_a_right_urdf_is_used_and_a_wrong_one_is_named(tmp_path):
     text = write_urdf(
         tmp_path / "arm.urdf", JOINTS + [(n, "fixed", *rest) for n, _, *rest in FINGERS]

@@ -52,6 +52,7 @@ def run_page(page, folder, name_server, languages="sh|python"):
     return text
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     told = run_page(DOCS / "tutorial.md", tmp_path, free_endpoint())
     assert re.search(r"drift: .*correction started.*promoted", told, re.S)

@@ -37,6 +37,7 @@ def alive(pid):
         return False
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_nothing(tmp_path):
     assert kills.run(tmp_path, 6, seed=1)["kills"] == 6
 
@@ -56,6 +57,7 @@ def test_a_restart_carries_on_and_a_retry_counts_once(trained, robot):
     np.testing.assert_allclose(client.predict(X).y, answer.y, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_damage_in_rows_that_no_job_has_seen_is_found_after_a_restart(tmp_path, robot):
     journal = Journal(store := Store(tmp_path), Stream().learner)
     journal.restore()
@@ -218,6 +220,27 @@ def test_format_1_opens(nodes):
     np.testing.assert_allclose(model.predict(expected[:, :2]), expected[:, 2:3], atol=1e-6)
 
 
+def test_format_2_opens(nodes):
+    """An arm with derived inputs, a delay and two contexts. Never regenerate the fixtures."""
+    x, y, std = np.hsplit(np.loadtxt(FIXTURES / "format2" / "answers.csv", delimiter=","), [6, 8])
+    channels = {"inputs": ["q1", "q2", "v1", "v2"], "outputs": ["f1", "f2"]}
+    node = nodes(channels | {"derive": ["v1", "v2"], "delay": 0.01})
+    shutil.copytree(FIXTURES / "format2" / "state", node.state)
+    client = node.start().client()
+    assert client.status()["accepted"] == 770
+    assert [c["name"] for c in client.command("contexts")["contexts"]] == ["empty", "full"]
+    for answer in (client.predict(x), Model.load(FIXTURES / "format2" / "model.evokm").answer(x)):
+        np.testing.assert_allclose([answer.y, answer.std], [y, std], rtol=1e-6)
+    client.command("context", name="full")
+    assert client.predict(x).version == 4
+
+
+def test_a_model_that_needs_nothing_new_is_written_in_format_1(model, tmp_path):
+    model.save(tmp_path / "m")
+    assert (tmp_path / "m").read_bytes()[4] == 1
+    assert (FIXTURES / "format2" / "model.evokm").read_bytes()[4] == 2
+
+
 def test_a_later_format_is_refused_and_left_alone(trained):
     trained.kill()
     (later := trained.state / "reaching" / "99999999-v9.log").write_bytes(archive.encode({}, 3))
@@ -227,6 +250,7 @@ def test_a_later_format_is_refused_and_left_alone(trained):
 
 
 @pytest.mark.parametrize(("blow", "word"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "hung")])
+@pytest.mark.slow
 def test_a_lost_worker_is_reported_and_replaced_and_spares_other_mappings(nodes, robot, blow, word):
     slow = {"inputs": 4, "outputs": 3, "tuning": {"evaluations": 500}}
     node = nodes(mappings={"reaching": slow, "other": {"inputs": 4, "outputs": 3}}).start()
@@ -271,6 +295,7 @@ def test_logs_are_rate_limited():
     assert limit.filter(records[100]) and "90 more" in records[100].msg
 
 
+@pytest.mark.slow
 def test_floods_and_deaf_clients_do_not_starve_a_prediction(trained, robot):
     client, (x, y) = trained.client(), robot.move(50_000)
     with (

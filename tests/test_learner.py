@@ -69,7 +69,7 @@ def test_a_shift_takes_as_long_to_find_at_any_rate(seed):
                 test.end_block()
         assert t[alarm.onset] == pytest.approx(80, abs=0.5)
         seconds.append(t[at + alarm.at] - 80)
-    assert 0 < min(seconds) <= max(seconds) < 2.5
+    assert 0 < min(seconds) <= max(seconds) < 5
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from evokm_node.simulation.robot import DAMAGES
@@ -16,6 +17,7 @@ def monitor(node, spawn):
     return spawn(command, stdout=subprocess.PIPE).stdout.readline().strip()
 
 
+@pytest.mark.slow
 def test_the_page_follows_a_drift_and_its_buttons_work(need, nodes, robot, spawn, tmp_path):
     need(browser := shutil.which("chromium") or shutil.which("chromium-browser"), "no chromium")
     node = nodes({"outputs": ["yaw", NASTY, "vergence"]}).start()

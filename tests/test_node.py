@@ -322,6 +322,7 @@ def test_init_and_record_work_from_live_ports(nodes, robot, tmp_path, spawn):
     assert json.loads(replayed.stdout)["accepted"] > 100
 
 
+@pytest.mark.slow
 def test_a_replica_follows_joins_late_and_outlives_the_trainer(trained, nodes, robot):
     trainer = trained.client()
     replica = nodes(

@@ -172,6 +172,7 @@ def test_the_port_commands(spawn):
     assert server.wait() == 0
 
 
+@pytest.mark.slow
 def test_connections_survive_whichever_node_serves_names(nodes):
     def connections(node):
         return [link["from"] for link in node.port(None).request({"op": "list"})["connections"]]

@@ -108,6 +108,7 @@ def test_icub_replayed(data, nodes):
     assert report["drifts"] <= 1 and report["faults"] == 0
 
 
+@pytest.mark.slow
 def test_icub_std_covers_the_stream(data, nodes):
     (first, other), inside = recordings.icub(), []
     client, x, y = nodes({"inputs": 12, "outputs": 6}).start().client(), other.x, other.y
@@ -147,6 +148,7 @@ def test_babybot_s_noise_columns_are_dropped(data):
         ("formats/yarp/dumper-samples/pair_default", 50, "1-12", "13-18"),
     ],
 )
+@pytest.mark.slow
 def test_files_as_people_saved_them_are_tuned(data, path, rows, inputs, outputs):
     flags = ["--inputs", inputs, "--outputs", outputs, "--evaluations", 3, "--json"]
     report = json.loads(evokm("tune", data / path, *flags).stdout)
@@ -164,6 +166,7 @@ def test_every_dumper_log_is_read(data):
             np.testing.assert_allclose(recording.values, first)
 
 
+@pytest.mark.slow
 def test_two_logs_become_one_mapping(data):
     logs = data / "formats/yarp/icub_yoga"
     flags = ["--inputs", "1-6", "--targets", logs / "left_leg_analog", "--outputs", "1-6", "--json"]

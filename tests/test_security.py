@@ -103,6 +103,7 @@ def test_it_fails_closed(nodes, namespaces, config, cause):
     assert done.returncode == 1 and cause in done.stderr
 
 
+@pytest.mark.slow
 def test_a_cut_link_between_two_hosts_heals_and_the_gap_is_counted(namespaces, keys, tmp_path):
     script = Path(__file__).with_name("two_hosts.py")
     command = ["unshare", "-rnm", sys.executable, script, tmp_path, keys["node"], keys["operator"]]

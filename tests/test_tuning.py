@@ -197,6 +197,7 @@ def test_bad_input_names_its_cause(x, y, settings, cause):
 
 
 @pytest.mark.parametrize("optimizer", ["cma", "gp"])
+@pytest.mark.slow
 def test_a_killed_search_resumes_to_the_same_result(tmp_path, spawn, optimizer):
     np.savetxt(tmp_path / "d.txt", np.column_stack([X, Y]))
     command = ["tune", tmp_path / "d.txt", "--inputs", "1-4", "--outputs", 5, "--json"]
@@ -212,6 +213,7 @@ def test_a_killed_search_resumes_to_the_same_result(tmp_path, spawn, optimizer):
     assert log.read_bytes().startswith(kept) and log.read_text().count("\n") <= 401
 
 
+@pytest.mark.slow
 def test_dask_gives_the_local_result_even_when_a_worker_is_lost(nodes, robot):
     import os
 

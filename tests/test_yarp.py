@@ -13,6 +13,7 @@ PROGRAMS = ("yarp", "yarpserver", "yarpdatadumper", "yarpdataplayer-console", "l
 
 
 @pytest.mark.parametrize("group", ["tools", "player", "lmtest", "restart"])
+@pytest.mark.slow
 def test_real_yarp_programs(need, namespaces, data, tmp_path, group):
     missing = [program for program in PROGRAMS if not shutil.which(program)]
     need(not missing, f"{', '.join(missing)} not on PATH: install libyarp and libicub-main")

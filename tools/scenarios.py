@@ -409,11 +409,11 @@ def in_units(model: Model, unit: float) -> Model:
 
 @scenario()
 def new_territory_is_learned_and_the_old_kept(seed: int) -> None:
-    robot, stream, before = healthy(seed)
+    robot, stream, _ = healthy(seed)
     pose = robot.pose(robot.time + np.arange(3000) / 50)
     pose[:, 0] += np.minimum(np.arange(3000), 45)
     stream.feed(robot.encoders(pose[:2500]), robot.head(pose[:2500]), batch=100)
-    assert not stream.events(*TROUBLE) and stream.error(robot) < 2 * before
+    assert not stream.events(*TROUBLE) and stream.error(robot) < 0.002
     assert nmse(stream.learner.serving.predict(pose[2500:]), robot.gaze(pose[2500:])) < 0.01
 
 

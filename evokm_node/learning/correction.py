@@ -9,7 +9,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.kernels.physics import Chain
-from evokm_node.learning.constants import CORNER, GAIN_ERROR, STEP
+from evokm_node.learning.constants import CORNER, STEP, UNEVEN
 from evokm_node.machines.lssvm import Machine, fit_reduced
 from evokm_node.machines.model import Head, Model
 from evokm_node.tuning.objective import Candidate
@@ -51,6 +51,8 @@ def corrected(problem: Problem, like: Head, prior: Prior) -> Fit:
     # A few correlated rows understate the noise, which would raise a second alarm.
     trust = min(1.0, len(problem.x) / (3 * CORNER))
     noise = np.maximum(fit.noise, (1 - trust) * old.noise[:, columns])
+    # Nor do they show how the change varies over the workspace, which may be by much of its size.
+    noise[1] += (1 - trust) * UNEVEN * (residual.y**2).mean(0)
     return dataclasses.replace(fit, head=head, noise=noise)
 
 
@@ -91,7 +93,7 @@ def with_payload(model: Model, z: Array, targets: Array) -> Model | None:
         machine, left = head.machine, residual - design @ shift
         room = np.sqrt((left**2).mean() / ((design**2).sum(1).mean() + 1e-100)) * np.eye(len(own))
         extra, weights = np.zeros((len(machine.root), len(own) + 1)), machine.weights.copy()
-        extra[own] = np.sqrt(machine.C) * np.column_stack([room, GAIN_ERROR * shift[:, 0]])
+        extra[own] = np.sqrt(machine.C) * np.column_stack([room, UNEVEN * shift[:, 0]])
         weights[own] += shift
         root = np.asarray(np.linalg.qr(np.hstack([machine.root, extra]).T, mode="r")).T
         heads.append(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evokm_node.arrays import Array, spaced
-from evokm_node.learning.constants import ABSORBED, EXPLAINED, FLICKER, NORMAL, STUCK
+from evokm_node.learning.constants import ABSORBED, CLEARLY, EXPLAINED, FLICKER, NORMAL, STUCK
 from evokm_node.learning.readings import Ranges
 from evokm_node.learning.residuals import Scored
 from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout
@@ -19,12 +19,20 @@ class Signature:
     """Which output columns erred, and the size up to which their residuals count as calm."""
 
     columns: Array
-    level: Array
+    level: Array  # in standard deviations
+    size: Array  # the error's root mean square
 
     def calm(self, scored: Scored) -> Array:
-        """(n,). It asks by the model's own std, lest an error seem to end in new territory."""
+        """(n,). The error must have shrunk too, lest it seem to end where the std is wide."""
         z = scored.residuals / scored.std
-        return np.asarray((np.abs(z[:, self.columns]) < self.level).all(1))
+        shrunk = (np.abs(scored.residuals[:, self.columns]) / self.size).mean(1) < CLEARLY
+        return np.asarray((np.abs(z[:, self.columns]) < self.level).all(1) & shrunk)
+
+    def gone(self, scored: Scored) -> Array:
+        """(n,): calm, at inputs where the model is sure enough to have shown the error."""
+        return np.asarray(
+            self.calm(scored) & ((scored.std[:, self.columns] / self.size).mean(1) < 1 / NORMAL)
+        )
 
 
 class Episode:
@@ -35,10 +43,12 @@ class Episode:
         self._length, self.calm_rows, self.calm_seconds = len(scored.rows), 0, 0.0
         # Calm is halfway from the error back to noise, on a logarithmic scale.
         size = np.sqrt((scored.whitened**2).mean(0)) / scale
-        columns = np.flatnonzero(size >= min(NORMAL, size.max()))
-        self.signature = Signature(
-            columns, np.minimum(np.sqrt(size), NORMAL + 1)[columns] * scale[columns]
+        columns = np.flatnonzero(size >= min(max(NORMAL, size.max() ** 0.5), size.max()))
+        level, rms = (
+            np.minimum(np.sqrt(size), NORMAL + 1) * scale,
+            (scored.residuals**2).mean(0) ** 0.5,
         )
+        self.signature = Signature(columns, level[columns], rms[columns] + 1e-100)
         self.large = bool(size.max() > 2 * NORMAL)
 
     def __len__(self) -> int:

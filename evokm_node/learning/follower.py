@@ -329,7 +329,7 @@ class Follower:
         context = self._bank.current
         parent, calm = self._bank.find(context.parent), np.zeros(len(steps), bool)
         if parent and parent.online and context.signature:
-            calm = context.signature.calm(Scored.by(parent.online.model, self.layout, scored.rows))
+            calm = context.signature.gone(Scored.by(parent.online.model, self.layout, scored.rows))
         for at, number in enumerate(scored.rows[:, NUMBER].astype(int).tolist()):
             seconds, onset = self._calm
             self._calm = (
@@ -491,7 +491,9 @@ class Follower:
         self._tell(events.ContextForgotten(context.number, context.name, reason))
 
     def _renew_test(self) -> None:
-        self._test = ResidualTest(self._bank.current.noise, self._learning.tolerance)
+        context = self._bank.current
+        is_class = context.online.model.outputs.is_class if context.online else False
+        self._test = ResidualTest(context.noise, self._learning.tolerance, is_class)
 
     def _figures(
         self, scored: Scored

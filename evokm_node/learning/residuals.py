@@ -61,7 +61,6 @@ class Scored:
         residuals = model.outputs.encode(layout.y(rows)) - scores
         # Noise has a known size. Ignorance has not, and a Gaussian knows nothing beyond its rows.
         sticking, widest = model.sticking(z), variance + _ignorance(model, variance)
-        widest += IGNORANCE * sticking
         if prior and prior.outputs.like(model.outputs):
             inherited = prior.assess(prior.inputs.encode(layout.x(rows)))[1]
             widest += (
@@ -71,7 +70,10 @@ class Scored:
         beyond = (np.maximum(low - z, z - high) / (high - low + 1e-9)).max(1, initial=0.0)
         if not model.heads[0].machine.basis.kernel.physical:
             widest *= 1 + (beyond[:, None] / OUTSIDE) ** 2
-        whitened = np.nan_to_num(residuals / np.sqrt(widest), posinf=0, neginf=0)
+        # Sticking friction is bounded, so what lies beyond it counts in full.
+        bound = np.sqrt(IGNORANCE * sticking)
+        unexplained = residuals - np.clip(residuals, -bound, bound)
+        whitened = np.nan_to_num(unexplained / np.sqrt(widest), posinf=0, neginf=0)
         return cls(
             rows,
             scores,
@@ -152,9 +154,10 @@ class Alarm:
 class ResidualTest:
     """Averages the whitened residuals over several times, and compares each with its limit."""
 
-    def __init__(self, noise: Noise, tolerance: float) -> None:
-        self._noise, self._tolerance = noise, tolerance
-        self._limits = tolerance * noise.limits()
+    def __init__(self, noise: Noise, tolerance: float, is_class: Array | bool = False) -> None:
+        # A wrong class is as large an error as there is, and says nothing unless it goes on.
+        self._tolerance = np.where(is_class & (_SCALES < BLOCK_SECONDS), np.inf, tolerance)
+        self._noise, self._limits = noise, self._tolerance * noise.limits()
         self._means = np.zeros(
             (len(SCALES), 2 * len(noise.weight))
         )  # of the residuals, and their size

@@ -140,7 +140,7 @@ def _from_context(context: Context) -> Record:
         "online": online and [from_model(online.model), online.next_row, online.widths],
         "noise": [noise.energy, noise.weight, noise.seconds],
         "prior": from_prior(context.prior),
-        "signature": signature and [signature.columns, signature.level],
+        "signature": signature and [signature.columns, signature.level, signature.size],
     }
 
 
