@@ -118,7 +118,8 @@ def test_a_wrong_chain_names_its_cause(text, cause):
 def test_the_body_is_evolved_from_one_motion_and_holds_for_another(seed, build):
     arm = Arm(seed, **build)
     result, (x, y) = tune(*arm.record(3000), seed=seed), arm.record(2000)
-    assert result.structure in ("chain", "sum") and nmse(result.model.predict(x), y) < 0.005
+    most = 0.02 if "slides" in build else 0.005  # next to a slide, a turn may be taken for one too
+    assert result.structure in ("chain", "sum") and nmse(result.model.predict(x), y) < most
     assert ("a sensor after" if "sensor" in build else "joint torques") in result.reason
 
 

@@ -66,7 +66,7 @@ def test_a_shift_takes_as_long_to_find_at_any_rate(seed):
             ):
                 break
             if (at + 25) % rate == 0:
-                test.end_block()
+                test.end_block(1.0)
         assert t[alarm.onset] == pytest.approx(80, abs=0.5)
         seconds.append(t[at + alarm.at] - 80)
     assert 0 < min(seconds) <= max(seconds) < 5

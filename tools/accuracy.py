@@ -83,6 +83,27 @@ def live() -> None:
         print(f"{robot} live: {nmse(y, measured):.4f}, {drifts} drifts, {inside:.1%} in 1.96 std")
 
 
+def contexts() -> None:
+    ur = [ur10e(name)[::2] for name in ("14", "14 loaded", "15")]
+    loads = ("", "_1.0_scale_105_grams_parallel", "_1.0_scale_205_grams_parallel", "")
+    for first, *later in (ur, [recordings.psm(f"one_results{load}") for load in loads]):
+        stream = Stream.of(first)
+        stream.feed(first.x, first.y, first.t)
+        for motion in later:
+            start, stream.told = stream.learner.accepted, []
+            y, std = stream.follow(motion)
+            told = [
+                (e["event"], e["row"] - start)
+                for e in stream.events("drift", "recalled", "contact_ended")
+            ]
+            error, inside = (
+                nmse(y[motion.judged], motion.y[motion.judged]),
+                np.abs(y - motion.y) < 1.96 * std,
+            )
+            print(f"{told}: {error:.4f}, {inside.mean():.1%} in 1.96 std")
+        print(stream.status("contexts"), "contexts")
+
+
 def delay() -> None:
     found, costs = [], []
     for seed in SEEDS:
@@ -126,7 +147,10 @@ def simulated() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (factory, others, few_rows, live, delay, simulated)}
+    parts = {
+        part.__name__: part
+        for part in (factory, others, few_rows, live, contexts, delay, simulated)
+    }
     with threadpool_limits(1):
         for name in sys.argv[1:] or parts:
             parts[name]()

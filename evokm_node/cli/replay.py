@@ -31,10 +31,10 @@ def run(args: Namespace) -> None:
     reports = []
     with remote.client(args) as client:
         for path, rows in zip(args.data, recordings, strict=True):
-            before = Counter(client.status()["dropped"])
+            before = Counter[str](client.status()["dropped"])
             with progress_bar(path.name) as show:
                 report = _replay(client, rows, args, show)
-            if dropped := Counter(client.settle()["dropped"]) - before:
+            if dropped := Counter[str](client.settle()["dropped"]) - before:
                 reasons = ", ".join(f"{reason} {count}" for reason, count in dropped.items())
                 note(f"{path}: the node accepted these rows, but did not learn them: {reasons}")
             reports.append({"file": str(path), **report, "dropped": dropped.total()})

@@ -8,7 +8,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
-from evokm_node.learning.constants import CALM, CONTEXTS, CORRELATION, NORMAL
+from evokm_node.learning.constants import CALM, CONTEXTS, CORRELATION, GROWN, NORMAL, YOUTH
 from evokm_node.learning.correction import Prior
 from evokm_node.learning.episode import Signature
 from evokm_node.learning.online import OnlineModel
@@ -37,9 +37,16 @@ class Context:
         """Whether its window has rows that its model has yet to learn."""
         return self.online is not None and self.online.next_row < self.window.end
 
+    @property
+    def allowance(self) -> float:
+        """The factor on the test's limits."""
+        return 1 + YOUTH * max(0.0, 1 - self.schedule.rows / GROWN) * bool(self.parent)
+
     def score(self, layout: Layout, rows: Array) -> Scored:
         assert self.online is not None
-        return Scored.by(self.online.reference, layout, rows, self.prior and self.prior.model)
+        return Scored.by(
+            self.online.reference, layout, rows, self.prior.model if self.prior else None
+        )
 
     def take(self, number: int) -> Array:
         """Takes the rows from this number on out of its window."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.kernels.physics import Chain
-from evokm_node.learning.constants import CORNER, STEP, UNEVEN
+from evokm_node.learning.constants import CORNER, GROWN, STEP, UNEVEN
 from evokm_node.machines.lssvm import Machine, fit_reduced
 from evokm_node.machines.model import Head, Model
 from evokm_node.tuning.objective import Candidate
@@ -49,7 +49,7 @@ def corrected(problem: Problem, like: Head, prior: Prior) -> Fit:
             break
     head = dataclasses.replace(fit.head, machine=fit.head.machine.shifted(copy.weights))
     # A few correlated rows understate the noise, which would raise a second alarm.
-    trust = min(1.0, len(problem.x) / (3 * CORNER))
+    trust = min(1.0, len(problem.x) / GROWN)
     noise = np.maximum(fit.noise, (1 - trust) * old.noise[:, columns])
     # Nor do they show how the change varies over the workspace, which may be by much of its size.
     noise[1] += (1 - trust) * UNEVEN * (residual.y**2).mean(0)

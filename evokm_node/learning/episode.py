@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evokm_node.arrays import Array, spaced
+from evokm_node.errors import NumericalError
 from evokm_node.learning.constants import ABSORBED, CLEARLY, EXPLAINED, FLICKER, NORMAL, STUCK
 from evokm_node.learning.readings import Ranges
 from evokm_node.learning.residuals import Scored
@@ -21,6 +22,15 @@ class Signature:
     columns: Array
     level: Array  # in standard deviations
     size: Array  # the error's root mean square
+
+    @classmethod
+    def of(cls, scored: Scored, scale: Array) -> Signature:
+        # Calm is halfway from the error back to noise, on a logarithmic scale.
+        size = np.sqrt((scored.whitened**2).mean(0)) / scale
+        columns = np.flatnonzero(size >= min(max(NORMAL, size.max() ** 0.5), size.max()))
+        level = np.minimum(np.sqrt(size), NORMAL + 1) * scale
+        rms = np.sqrt((scored.residuals**2).mean(0)) + 1e-100
+        return cls(columns, level[columns], rms[columns])
 
     def calm(self, scored: Scored) -> Array:
         """(n,). The error must have shrunk too, lest it seem to end where the std is wide."""
@@ -41,15 +51,12 @@ class Episode:
     def __init__(self, scored: Scored, seconds: float, scale: Array, sudden: bool) -> None:
         self._parts, self.seconds, self.sudden, self._scale = [scored], seconds, sudden, scale
         self._length, self.calm_rows, self.calm_seconds = len(scored.rows), 0, 0.0
-        # Calm is halfway from the error back to noise, on a logarithmic scale.
-        size = np.sqrt((scored.whitened**2).mean(0)) / scale
-        columns = np.flatnonzero(size >= min(max(NORMAL, size.max() ** 0.5), size.max()))
-        level, rms = (
-            np.minimum(np.sqrt(size), NORMAL + 1) * scale,
-            (scored.residuals**2).mean(0) ** 0.5,
-        )
-        self.signature = Signature(columns, level[columns], rms[columns] + 1e-100)
-        self.large = bool(size.max() > 2 * NORMAL)
+        self.signature = Signature.of(scored, scale)
+
+    def lasting(self) -> Signature | None:
+        """The signature of all its rows, if the error was plain to see."""
+        size = np.sqrt((self.scored.whitened**2).mean(0)) / self._scale
+        return Signature.of(self.scored, self._scale) if size.max() > 2 * NORMAL else None
 
     def __len__(self) -> int:
         return self._length
@@ -108,9 +115,11 @@ class Episode:
         rows = self.rows[spaced(len(self.rows), 200)]
         z, targets = model.inputs.encode(layout.x(rows)), model.outputs.encode(layout.y(rows))
         both = np.vstack([before[-len(rows) :], rows])
-        left = model.outputs.encode(layout.y(both)) - model.updated(z, targets).scores(
-            model.inputs.encode(layout.x(both))
-        )
+        try:
+            model = model.updated(z, targets)
+        except (NumericalError, np.linalg.LinAlgError):
+            return False
+        left = Scored.by(model, layout, both).residuals
         own = self.signature.columns
         energy, usual = (left**2).mean(0), model.noise[0] * self._scale**2
         return bool(

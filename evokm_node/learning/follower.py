@@ -215,7 +215,7 @@ class Follower:
         self._block_seconds, self._block_rows, context = 0.0, 0, self._bank.current
         if context.online:
             context.online.end_block()
-            self._test.end_block()
+            self._test.end_block(self._learning.tolerance * context.allowance)
         if self._rest.end_block() and self._rest.ranges and len(context.window) > 2 * STEP:
             self._drop_first_rest(self._rest.ranges)
 
@@ -229,9 +229,11 @@ class Follower:
             still[np.flatnonzero(still)[-STUCK:]] = False
             context.window.replace(context.window.rows[~still])
             self._tally.dropped["at_rest"] += int(still.sum())
-            context.schedule = Schedule(len(context.window), owed=context.schedule.owed)
-            context.prior, context.noise = None, Noise.of(len(context.noise.weight))
-            self._renew_test()
+            context.schedule.rows = len(context.window)
+            if context.parent or not context.prior:  # a loaded model is still worth building on
+                context.schedule = Schedule(len(context.window), owed=context.schedule.owed)
+                context.prior, context.noise = None, Noise.of(len(context.noise.weight))
+                self._renew_test()
 
     # The phases
 
@@ -328,7 +330,9 @@ class Follower:
         """A new context ends if the error that began it does."""
         context = self._bank.current
         parent, calm = self._bank.find(context.parent), np.zeros(len(steps), bool)
-        if parent and parent.online and context.signature:
+        # Later, its own model tells a return better. A pinned one never gets a model of its own.
+        watched = self._on_probation(context) or self.pinned
+        if parent and parent.online and context.signature and watched:
             calm = context.signature.gone(Scored.by(parent.online.model, self.layout, scored.rows))
         for at, number in enumerate(scored.rows[:, NUMBER].astype(int).tolist()):
             seconds, onset = self._calm
@@ -347,6 +351,7 @@ class Follower:
         context = self._bank.current
         if self._phase is Phase.ADAPTING and context.fitted and not self._on_probation(context):
             self._move(Trigger.SETTLES)
+            self._make_room()
             self._renew_test()
 
     def _on_probation(self, context: Context) -> bool:
@@ -420,8 +425,11 @@ class Follower:
     def _change(self, onset: int, reason: str, outputs: dict[str, float]) -> None:
         episode, left = self._episode, self._bank.current
         context = self._begin(onset, None)
-        if episode and episode.large and context.parent == left.number:
-            context.signature = episode.signature
+        if episode and context.parent == left.number:
+            context.signature = episode.lasting()
+        # It may have begun long before it was found.
+        lived = float(intervals(context.window.rows[:, TIME], np.nan).sum())
+        context.seconds = max(0.0, lived - self._learning.hold)
         first = context.window.rows[0]
         self._tally.drifts += 1
         self._tell(
@@ -450,7 +458,10 @@ class Follower:
         context.online, context.fitted = OnlineModel(model, onset, parent.online.widths), False
         context.noise = Noise.of(len(parent.noise.weight), FREEDOM / 2)
         context.schedule = Schedule(correction=True, owed=Reason.DRIFT if len(rows) else None)
+        foreign = parent is not self._bank.current
         self._switch(context, rows, Trigger.CHANGES)
+        if foreign:
+            self._follow_context()
         if name:
             self._tell(events.ContextStarted(context.number, name))
         return context
@@ -483,7 +494,11 @@ class Follower:
         if self._on_probation(left) and left.parent:
             self._tally.dropped["contact"] += len(left.window)
             self._forget(left, "it was short-lived")
-        if surplus := self._bank.surplus():
+        self._make_room()
+
+    def _make_room(self) -> None:
+        """A context on probation may yet prove a contact, so it displaces none."""
+        if not self._on_probation(self._bank.current) and (surplus := self._bank.surplus()):
             self._forget(surplus, "it has not served for longest")
 
     def _forget(self, context: Context, reason: str) -> None:
@@ -493,7 +508,9 @@ class Follower:
     def _renew_test(self) -> None:
         context = self._bank.current
         is_class = context.online.model.outputs.is_class if context.online else False
-        self._test = ResidualTest(context.noise, self._learning.tolerance, is_class)
+        self._test = ResidualTest(
+            context.noise, self._learning.tolerance * context.allowance, is_class
+        )
 
     def _figures(
         self, scored: Scored
@@ -518,8 +535,8 @@ class Follower:
         widths = old.widths if old and alike else np.ones(len(model.outputs.owner))
         context.online, context.schedule.novel = OnlineModel(model, first, widths), 0
         if not alike:
-            self._release()
             context.noise, context.signature = Noise.of(len(widths)), None
+            self._release()
             self._renew_test()
         self._announce_version(**figures)
 

@@ -150,6 +150,7 @@ class Learner(Follower):
         self.cancel()
         self._release()
         context.schedule.correction, context.fitted, context.online = False, True, None
+        context.prior = None
         if not len(context.window):  # then the model knows more than the next rows will
             centres = model.heads[0].machine.basis.centres
             context.prior = Prior(

@@ -16,6 +16,7 @@ from evokm_node.learning.constants import (
     FREEDOM,
     IGNORANCE,
     LAG,
+    LEAST_SCALE,
     MEMORY,
     NORMAL,
     OUTSIDE,
@@ -126,7 +127,7 @@ class Noise:
     @property
     def brief(self) -> Array:
         """Averaging removes white noise, but must leave room for the model's own errors."""
-        return np.asarray(np.maximum(self.sizes[1], self.sizes[0] / NORMAL))
+        return np.asarray(np.maximum(self.sizes[1], LEAST_SCALE * np.maximum(self.sizes[0], 1)))
 
     def add(self, energy: Array, weight: Array, seconds: float) -> None:
         """One block's."""
@@ -156,8 +157,8 @@ class ResidualTest:
 
     def __init__(self, noise: Noise, tolerance: float, is_class: Array | bool = False) -> None:
         # A wrong class is as large an error as there is, and says nothing unless it goes on.
-        self._tolerance = np.where(is_class & (_SCALES < BLOCK_SECONDS), np.inf, tolerance)
-        self._noise, self._limits = noise, self._tolerance * noise.limits()
+        self._exempt = np.where(is_class & (_SCALES < BLOCK_SECONDS), np.inf, 1.0)
+        self._noise, self._limits = noise, tolerance * self._exempt * noise.limits()
         self._means = np.zeros(
             (len(SCALES), 2 * len(noise.weight))
         )  # of the residuals, and their size
@@ -195,11 +196,11 @@ class ResidualTest:
         self._seconds += float(counted.sum())
         return None
 
-    def end_block(self) -> None:
+    def end_block(self, tolerance: float) -> None:
         if self._seconds:
             self._noise.add(self._energy, self._weight, self._seconds)
         self._energy, self._weight, self._seconds = 0 * self._energy, 0 * self._weight, 0.0
-        self._limits = self._tolerance * self._noise.limits()
+        self._limits = tolerance * self._exempt * self._noise.limits()
 
     def _remember(self, rows: Array) -> None:
         self._past.append(rows)

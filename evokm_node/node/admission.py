@@ -27,6 +27,8 @@ class Admission:
         self._limits = None
         if any(limits):
             self._limits = np.array([pair or (-np.inf, np.inf) for pair in limits]).T
+        else:  # they may have been removed since such a fault began
+            learner.report(Trouble.OUT_OF_LIMITS, [], 0)
 
     def train(self, body: Message) -> tuple[Message, bool]:
         """The reply to a `train:i` request, and whether it was a single row."""

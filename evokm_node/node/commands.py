@@ -136,7 +136,7 @@ class Commands:
 
     def pin(self, request: Request) -> Message:
         """Keep the serving model exactly as it is until `unpin`."""
-        self._trainer(request).command(lambda learner: learner.pin(True))
+        self._trainer(request).command(lambda learner: learner.pin(True), after_rows=True)
         return {}
 
     def unpin(self, request: Request) -> Message:
@@ -176,7 +176,7 @@ class Commands:
 
     def _adopt(self, request: Request, model: Model, reason: str, origin: int = 0) -> Message:
         trainer = self._trainer(request)
-        trainer.command(lambda learner: learner.adopt(model, reason, origin))
+        trainer.command(lambda learner: learner.adopt(model, reason, origin), after_rows=True)
         return {"version": trainer.service.read(lambda learner: learner.last_version)}
 
     def _mapping(self, request: Request) -> Mapping:
