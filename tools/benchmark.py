@@ -132,7 +132,7 @@ def timed(command: list[object], **environment: str) -> tuple[float, str]:
     return time.perf_counter() - began, done.stdout
 
 
-def tuning(folder: Path) -> None:
+def tuning(folder: Path, peer: str = "optuna", seeds: int = 3) -> None:
     train, test = (data(f"icub/icubdyn_{part}.dat") for part in ("train", "test"))
     columns = ["--inputs", "1-12", "--outputs", "13-18"]
     command = [*EVOKM, "tune", train, *columns, "--test", test, "--json"]
@@ -142,17 +142,19 @@ def tuning(folder: Path) -> None:
         ours = np.median([seconds for seconds, *_ in runs])
         print("evokm tune", *flags, f"takes {ours:.2f} s, nMSE {np.median(errors):.4f}", end="")
         print(f" (worst seed {max(errors):.4f})")
-    for peer, seeds in (("optuna", 3), ("gp", 1)):
-        trials = {n: timed([*PEERS, peer, train, test, 0], OPENBLAS_NUM_THREADS=n) for n in "12"}
-        threads = min(trials, key=trials.get)
-        runs = [trials[threads]]
-        runs += [
-            timed([*PEERS, peer, train, test, s], OPENBLAS_NUM_THREADS=threads)
-            for s in range(1, seeds)
-        ]
-        seconds, error = np.median(np.array(runs, float), axis=0)
-        print(f"{peer}, {threads} threads: {seconds:.1f} s, nMSE {error:.4f}: ", end="")
-        print(f"we are {seconds / ours:.1f} times as fast")
+    trials = {n: timed([*PEERS, peer, train, test, 0], OPENBLAS_NUM_THREADS=n) for n in "12"}
+    threads = min(trials, key=trials.get)
+    runs = [trials[threads]]
+    runs += [
+        timed([*PEERS, peer, train, test, s], OPENBLAS_NUM_THREADS=threads) for s in range(1, seeds)
+    ]
+    seconds, error = np.median(np.array(runs, float), axis=0)
+    print(f"{peer}, {threads} threads: {seconds:.1f} s, nMSE {error:.4f}: ", end="")
+    print(f"we are {seconds / ours:.1f} times as fast")
+
+
+def gaussian_process(folder: Path) -> None:
+    tuning(folder, "gp", 1)
 
 
 def dynamics(folder: Path) -> None:
@@ -275,6 +277,7 @@ PARTS: list[Callable[[Path], None]] = [
     control_loop,
     in_process,
     tuning,
+    gaussian_process,
     throughput,
     scaling,
     many_mappings,

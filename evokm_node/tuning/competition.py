@@ -10,6 +10,7 @@ import dataclasses
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -30,6 +31,7 @@ from evokm_node.tuning.structures import ROWS, STRUCTURES, WITH_CHAIN, Arm, Reci
 HELD = 0.4  # of the folds, on which the structures are judged
 JUDGING_ROWS = 400
 MARGIN = 0.9  # a less tame structure must bring the error down to this share
+SMALL = 15  # inputs; with so few, threads lose more to the GIL than they gain
 WRONG_URDF = 3.0  # times the error of a geometry that explains most of the outputs
 
 
@@ -50,12 +52,17 @@ class Competition:
     def run(self, arm: Arm, test: Arm | None) -> Verdict:
         """Without `test` rows of the user's, the last folds of the arm's are held out."""
         first, test = (arm, test) if test else self._split(arm)
-        chain = self.geometry(first) if arm.sensors or self._tuning.urdf else None
-        errors = {
-            structure: self._error(first, test, structure, chain)
-            for structure in STRUCTURES
-            if chain or structure not in WITH_CHAIN
-        }
+        # The structures that need no geometry are judged while that evolves, if a core is free.
+        spare = (self._tuning.workers or cores()) > 1
+        with ThreadPoolExecutor(1) as pool:
+            plain = [structure for structure in STRUCTURES if structure not in WITH_CHAIN]
+            judged = (pool.map if spare else map)(
+                partial(self._error, first, test, chain=None), plain
+            )
+            chain = self.geometry(first) if arm.sensors or self._tuning.urdf else None
+            found = {s: self._error(first, test, s, chain) for s in WITH_CHAIN if chain}
+            found |= zip(plain, judged, strict=True)
+        errors = {structure: found[structure] for structure in STRUCTURES if structure in found}
         if chain and self._tuning.urdf:
             self._check_urdf(first, test, chain, errors["chain"])
         winner = next(iter(errors))
@@ -100,8 +107,8 @@ class Competition:
         if given:
             options = [dataclasses.replace(given, sensor=sensor) for sensor in sensors]
             return self._drive(evidence, geometry.mount(evidence, options, bool(tuning.urdf)))
-        if earlier and tuning.urdf:
-            return self._drive(evidence, geometry.polish(evidence, earlier, mounting_only=True))
+        if earlier and (tuning.urdf or earlier.sensor):  # a sensor shows all of its axes at once
+            return self._drive(evidence, geometry.polish(evidence, earlier, bool(tuning.urdf)))
         start, rng = earlier or self._warm, np.random.default_rng([tuning.seed, len(arm.x)])
         if start and (start.joints != motion.joints or start.sensor not in sensors):
             start = None
@@ -148,6 +155,8 @@ class Competition:
         """It takes half of the evaluations that are left, if they are limited."""
         effort = self._effort
         tuning = dataclasses.replace(effort.share(2), target=None, stall=None)
+        if not tuning.workers and evidence.x.shape[1] <= SMALL:
+            tuning = dataclasses.replace(tuning, workers=1)
         book = Log(effort.log, fingerprint(evidence) if effort.log else "")
         with evaluator(evidence, tuning) as evaluate:
             budget = tuning.evaluations or geometry.EVALUATIONS
