@@ -74,13 +74,16 @@ def few_rows() -> None:
 
 
 def live() -> None:
-    for robot in ("UR10e", "iCub"):
-        first, other = PAIRS[robot]()
+    """Each robot's recordings in turn. The figures are those of the last."""
+    loaded = ur10e("14 loaded")
+    for robot, pair in (PAIRS | {"UR10e loaded": lambda: (loaded[:3000], loaded[3000:])}).items():
+        first, other = pair()
         stream = Stream.of(first)
         stream.feed(first.x, first.y, first.t)
         y, std, measured = (rows[other.judged] for rows in (*stream.follow(other), other.y))
-        inside, drifts = (np.abs(y - measured) < 1.96 * std).mean(), len(stream.events("drift"))
-        print(f"{robot} live: {nmse(y, measured):.4f}, {drifts} drifts, {inside:.1%} in 1.96 std")
+        inside, drifts = (np.abs(y - measured) < 1.96 * std).mean(), stream.status("drifts")
+        print(f"{robot} live: {nmse(y, measured):.4f}, {drifts} drifts, {inside:.1%} in 1.96 std;")
+        print(f"  of {stream.status('accepted')} rows, dropped {stream.status('dropped')}", flush=True)
 
 
 def contexts() -> None:
