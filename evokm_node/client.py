@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from evokm_ports import Connection, Keys, PortError
@@ -24,6 +24,19 @@ class Prediction:
     jacobian: Any = None
 
 
+@dataclass(frozen=True)
+class Reach:
+    """The answer to an inverse query: the inputs `x`, and the model's answer there."""
+
+    x: list[float]
+    y: list[Any]
+    std: list[float]
+    novel: bool
+    reached: bool
+    version: int
+    revision: int
+
+
 class Client:
     """`mapping` is the prefix of its ports, such as "/robot/reaching".
 
@@ -39,11 +52,12 @@ class Client:
         keys: Keys | None = None,
     ) -> None:
         node, _, self._name = mapping.rstrip("/").rpartition("/")
-        self._train, self._predict, self._retrain, self._command = (
+        self._train, self._predict, self._inverse, self._retrain, self._command = (
             Connection(port, name_server, timeout=timeout, keys=keys)
             for port in (
                 f"{node}/{self._name}/train:i",
                 f"{node}/{self._name}/predict:io",
+                f"{node}/{self._name}/inverse:io",
                 f"{node}/{self._name}/retrain:i",
                 f"{node}/cmd:i",
             )
@@ -68,6 +82,13 @@ class Client:
         y, std, novel = reply["y"], reply["std"], reply["novel"]
         return Prediction(y, std, novel, reply["version"], reply["revision"], reply.get("jacobian"))
 
+    def inverse(self, y: Any, x: Any = None, **options: Any) -> Reach:
+        """The inputs nearest to x that give the outputs y. The options are `Model.inverse`'s."""
+        if unknown := options.keys() - {"fixed", "limits", "weights", "tolerance"}:
+            raise TypeError(f"inverse has no option {min(unknown)}")
+        reply = self._inverse.request({"y": y, "x": x, **options})
+        return Reach(*(reply[field.name] for field in fields(Reach)))
+
     def retrain(self, *, wait: bool = False, timeout: float = 3600.0) -> Message:
         """Start a search. With `wait`, return its outcome."""
         return self._retrain.request({"wait": wait}, timeout if wait else None)
@@ -90,7 +111,7 @@ class Client:
         return status
 
     def close(self) -> None:
-        for connection in (self._train, self._predict, self._retrain, self._command):
+        for connection in (self._train, self._predict, self._inverse, self._retrain, self._command):
             connection.close()
 
     def __enter__(self) -> Client:

@@ -83,7 +83,9 @@ def live() -> None:
         y, std, measured = (rows[other.judged] for rows in (*stream.follow(other), other.y))
         inside, drifts = (np.abs(y - measured) < 1.96 * std).mean(), stream.status("drifts")
         print(f"{robot} live: {nmse(y, measured):.4f}, {drifts} drifts, {inside:.1%} in 1.96 std;")
-        print(f"  of {stream.status('accepted')} rows, dropped {stream.status('dropped')}", flush=True)
+        print(
+            f"  of {stream.status('accepted')} rows, dropped {stream.status('dropped')}", flush=True
+        )
 
 
 def contexts() -> None:

@@ -4,7 +4,7 @@ venv=${EVOKM_VENV:-$root/.venv}
 
 ensure() {
     stamp="$venv/.installed-${1:-core}"
-    wanted="$root $(cksum <"$root/pyproject.toml")"
+    wanted="$root $(cat "$root/pyproject.toml" "$root"/evokm_node/native/*.[ch] | cksum)"
     [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
     echo "Installing evokm-node${1:+[$1]} into $venv" >&2
     [ -x "$venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$venv" >&2

@@ -3,37 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import re
-from argparse import ArgumentParser, BooleanOptionalAction, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 from typing import Any
 
 from evokm_node import __version__
+from evokm_node.cli.flags import (
+    MAPPING,
+    add_features,
+    add_json,
+    add_network,
+    add_rate,
+    add_reading,
+    add_robot,
+    command,
+    count,
+    natural,
+    numbers,
+    positive,
+    ranges,
+)
 from evokm_node.tuning.settings import Tuning
-
-COLS = "names, numbers from 1, ranges and patterns, such as 1-12, q1,q2 or 'speed*'"
-MAPPING = "such as /robot/reaching, or just reaching; needless if there is only one"
-
-
-def positive(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise ValueError
-    return float(text)
-
-
-def count(text: str) -> int:
-    return int(positive(str(int(text))))
-
-
-def natural(text: str) -> int:
-    return count(str(int(text) + 1)) - 1
-
-
-def seconds(text: str) -> float | str:
-    if text != "auto" and not math.isfinite(float(text)):
-        raise ValueError
-    return text if text == "auto" else float(text)
 
 
 def build() -> ArgumentParser:
@@ -49,103 +40,29 @@ def build() -> ArgumentParser:
     return parser
 
 
-def _command(commands: Any, name: str, run: str, summary: str, *examples: str) -> ArgumentParser:
-    parser: ArgumentParser = commands.add_parser(
-        name,
-        help=summary,
-        description=f"{summary[0].upper()}{summary[1:]}.",
-        epilog="examples:\n" + "\n".join(f"  evokm {example}" for example in examples),
-        formatter_class=RawDescriptionHelpFormatter,
-    )
-    parser.set_defaults(run=run)
-    return parser
-
-
-def _json(parser: ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
-
-
-def _robot(parser: ArgumentParser, damage: str | None) -> None:
-    add = parser.add_argument
-    add("--damage", choices=["slip", "tool", "wear"], default=damage, help=f"default: {damage}")
-    add("--seed", type=natural, default=0, help="builds another robot")
-
-
-def _network(parser: ArgumentParser, timeout: float = 5.0) -> None:
-    add = parser.add_argument_group("network").add_argument
-    add("--name-server", metavar="URL", help="default: $EVOKM_NAME_SERVER or tcp://127.0.0.1:7600")
-    add("--keys", metavar="FILE", help="our secret key file (default: $EVOKM_KEYS)")
-    add("--insecure", action="store_true", help="listen beyond loopback without keys")
-    add("--timeout", type=positive, default=timeout, metavar="S", help=f"default: {timeout:g}")
-
-
-def _reading(parser: ArgumentParser, columns: str = "", required: bool = True) -> None:
-    add = parser.add_argument_group("reading recordings").add_argument
-    if "x" in columns:
-        add("--inputs", metavar="COLS", required=required, help=COLS)
-    if "y" in columns:
-        add("--outputs", metavar="COLS", required=required, help="likewise")
-        add(
-            "--targets",
-            type=Path,
-            metavar="FILE",
-            help="take the outputs from here, paired by time",
-        )
-        add("--offset", type=seconds, metavar="S|auto", help="add this to the targets' stamps")
-        add("--target-topic", metavar="TOPIC", help="take the outputs from this topic of the bag")
-        add(
-            "--keep-wild",
-            action="store_true",
-            help="keep rows with values far outside their column",
-        )
-    add("--topic", help="the topic of a ROS bag")
-    add("--time", metavar="COL", help="the column of stamps, if its name does not say so")
-    add("--delimiter", metavar="CHAR", help="a character, tab or space (default: detected)")
-    add("--decimal", choices=[".", ","], metavar="MARK", help=". or , (default: detected)")
-    add("--header", choices=["yes", "no"], help="whether the first row holds names")
-
-
-def _features(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group(
-        "inputs that are worked out from the measured ones"
-    ).add_argument
-    add("--derive", metavar="COLS", help="their time derivatives, such as of the velocities")
-    add("--derive-twice", metavar="COLS", help="their second derivatives")
-    add("--past", metavar="COLS", help="their values in the row before")
-    add("--direction", metavar="COLS", help="the sign of their last move")
-    add("--smoothing", type=positive, metavar="S", help="that a derivative reads on either side")
-    add("--deadband", type=positive, metavar="SIZE", help="of moves that change no direction")
-    add("--delay", type=seconds, metavar="S|auto", help="how late the outputs are stamped")
-    _rate(parser)
-
-
-def _rate(parser: ArgumentParser) -> None:
-    parser.add_argument("--rate", type=positive, metavar="HZ", help="of rows that have no stamps")
-
-
 def _running(commands: Any) -> None:
-    p = _command(
+    p = command(
         commands, "demo", "demo:run", "watch a simulated robot learn, recover and remember",
         "demo", "demo --monitor", "demo --damage tool --json",
     )  # fmt: skip
-    _robot(p, "slip")
+    add_robot(p, "slip")
     p.add_argument("--verbose", "-v", action="store_true", help="show every job and its verdict")
     p.add_argument("--monitor", action="store_true", help="go slowly, and show it in the browser")
-    _json(p)
+    add_json(p)
 
-    p = _command(
+    p = command(
         commands, "simulate", "simulate:run", "print a recording of the simulated robot, as CSV",
         "simulate > arm.csv", "simulate --start 60 --damage tool > tool.csv",
     )  # fmt: skip
-    _robot(p, None)
+    add_robot(p, None)
     p.add_argument("--seconds", type=count, default=60, help="at 50 rows each (default: 60)")
     p.add_argument("--start", type=natural, default=0, metavar="S", help="of the robot's time")
 
-    p = _command(commands, "serve", "node:serve", "run a node", "serve configs/reaching.yaml")
+    p = command(commands, "serve", "node:serve", "run a node", "serve configs/reaching.yaml")
     p.add_argument("config", type=Path)
     p.add_argument("--check", action="store_true", help="only check the configuration")
 
-    p = _command(
+    p = command(
         commands, "replay", "replay:run", "send recordings to a live node, and report its error",
         "replay arm.csv --inputs 2-5 --outputs 6-8",
         "replay arm/ --inputs 1-4 --targets head/ --outputs 1-3 --realtime",
@@ -157,18 +74,18 @@ def _running(commands: Any) -> None:
     p.add_argument(
         "--batch", type=count, default=50, help="rows predicted, then sent (default: 50)"
     )
-    _json(p)
-    _reading(p, "xy")
-    _network(p, 30.0)
+    add_json(p)
+    add_reading(p, "xy")
+    add_network(p, 30.0)
 
-    p = _command(commands, "monitor", "node:monitor", "serve a page that shows a node", "monitor")
+    p = command(commands, "monitor", "node:monitor", "serve a page that shows a node", "monitor")
     p.add_argument("node", nargs="?", help="such as /robot; needless if there is only one")
     p.add_argument("--port", type=int, default=7680, help="on 127.0.0.1 (default: 7680; 0: any)")
-    _network(p)
+    add_network(p)
 
 
 def _offline(commands: Any) -> None:
-    p = _command(
+    p = command(
         commands, "tune", "tune:run", "find a model for a recording",
         "tune arm.csv --inputs 2-5 --outputs 6-8 --save arm.evokm",
         "tune ur.csv --time 1 --inputs 2-13 --derive 8-13 --outputs 14-19 --test other.csv",
@@ -185,9 +102,9 @@ def _offline(commands: Any) -> None:
     p.add_argument("--log", type=Path, metavar="FILE", help="log every individual; resumes from it")
     p.add_argument("--plot", type=Path, metavar="FOLDER", help="draw pictures (the plot extra)")
     p.add_argument("--period", action="append", default=[], metavar="NAME=P", help="an angle")
-    _json(p)
-    _reading(p, "xy")
-    _features(p)
+    add_json(p)
+    add_reading(p, "xy")
+    add_features(p)
     add = p.add_argument_group("tuning").add_argument
     for option in dataclasses.fields(Tuning):
         kind, flag = str(option.type).split(" |")[0], "--" + option.name.replace("_", "-")
@@ -201,24 +118,38 @@ def _offline(commands: Any) -> None:
                 flag, type=parse, choices=choices or None, default=option.default, help=text + shown
             )
 
-    p = _command(
+    p = command(
         commands, "predict", "predict:run", "print a model's predictions for a recording, as CSV",
         "predict arm.evokm later.csv --inputs 2-5 > predicted.csv",
     )  # fmt: skip
     p.add_argument("model", type=Path)
     p.add_argument("data", type=Path)
-    _reading(p, "x", required=False)
-    _rate(p)
+    add_reading(p, "x", required=False)
+    add_rate(p)
 
-    p = _command(
+    p = command(
+        commands, "compile", "compile:run", "write a model as C, for a real-time loop",
+        "compile arm.evokm --name arm -o generated",
+        "compile arm.evokm -o generated --clamp=-80:80,-40:40,-9:9 --fallback 0",
+        "compile --follower -o generated",
+    )  # fmt: skip
+    add = p.add_argument
+    add("model", type=Path, nargs="?")
+    add("--name", default="model", help="of the files and functions (default: model)")
+    add("--output", "-o", type=Path, required=True, metavar="FOLDER")
+    add("--clamp", type=ranges, metavar="LOW:HIGH,...", help="for all outputs, or for each")
+    add("--fallback", type=numbers, metavar="Y,...", help="where x is novel; for all, or for each")
+    add("--follower", action="store_true", help="write the C++ headers that follow a live node")
+
+    p = command(
         commands, "inspect", "inspect:run", "show how a recording is understood",
         "inspect arm.csv", "inspect my_bag --topic /joint_states",
     )  # fmt: skip
     p.add_argument("data", type=Path)
-    _json(p)
-    _reading(p)
+    add_json(p)
+    add_reading(p)
 
-    p = _command(
+    p = command(
         commands, "init", "init:run", "print a configuration for a recording or for live ports",
         "init arm.csv --inputs 2-5 --outputs 6-8 > robot.yaml",
         "init --input-port /arm/state:o --target-port /head/state:o > robot.yaml",
@@ -231,11 +162,11 @@ def _offline(commands: Any) -> None:
     p.add_argument("--name", default="/robot", help="of the node (default: /robot)")
     p.add_argument("--mapping", default="main", help="its name (default: main)")
     p.add_argument("--model", type=Path, help="a tuned model to start from")
-    _reading(p, "xy", required=False)
-    _features(p)
-    _network(p)
+    add_reading(p, "xy", required=False)
+    add_features(p)
+    add_network(p)
 
-    p = _command(
+    p = command(
         commands, "record", "record:run", "save what ports publish, as CSV that replay reads",
         "record /arm/state:o /head/state:o --output run.csv --seconds 60",
     )  # fmt: skip
@@ -243,22 +174,22 @@ def _offline(commands: Any) -> None:
     p.add_argument("--output", "-o", type=Path, required=True, metavar="FILE")
     p.add_argument("--seconds", type=positive, help="stop after this long (default: at Ctrl-C)")
     p.add_argument("--count", type=count, help="stop after this many messages")
-    _network(p)
+    add_network(p)
 
 
 def _operating(commands: Any) -> None:
-    p = _command(commands, "status", "node:status", "show every mapping's state", "status --json")
+    p = command(commands, "status", "node:status", "show every mapping's state", "status --json")
     p.add_argument("node", nargs="?", help="such as /robot (default: all)")
-    _json(p)
-    _network(p)
+    add_json(p)
+    add_network(p)
 
-    p = _command(commands, "retrain", "node:retrain", "start a search", "retrain reaching --wait")
+    p = command(commands, "retrain", "node:retrain", "start a search", "retrain reaching --wait")
     p.add_argument("mapping", nargs="?", help=MAPPING)
     p.add_argument("--wait", action="store_true", help="show its progress and its outcome")
-    _json(p)
-    _network(p)
+    add_json(p)
+    add_network(p)
 
-    p = _command(
+    p = command(
         commands, "control", "node:control",
         "pause, pin, roll back or reset; name contexts; show the history",
         "control pause", "control rollback reaching --to 3", "control history",
@@ -271,10 +202,10 @@ def _operating(commands: Any) -> None:
     p.add_argument("--name", help="for context and rename")
     p.add_argument("--context", help="a number or a name, for rename and forget")
     p.add_argument("--to", type=count, metavar="VERSION", help="for rollback")
-    _json(p)
-    _network(p)
+    add_json(p)
+    add_network(p)
 
-    p = _command(
+    p = command(
         commands, "export", "transfer:export", "save a mapping's rows or its model",
         "export reaching --rows rows.csv --model reaching.evokm",
         "export --state state/reaching --rows rows.csv",
@@ -283,18 +214,18 @@ def _operating(commands: Any) -> None:
     p.add_argument("--state", type=Path, metavar="FOLDER", help="read this instead of a live node")
     p.add_argument("--rows", type=Path, metavar="CSV")
     p.add_argument("--model", type=Path, metavar="FILE")
-    _network(p)
+    add_network(p)
 
-    p = _command(
+    p = command(
         commands, "import", "transfer:import_", "give a live mapping exported rows, or a model",
         "import reaching --model arm.evokm", "import reaching --rows rows.csv",
     )  # fmt: skip
     p.add_argument("mapping", nargs="?", help=MAPPING)
     p.add_argument("--rows", type=Path, metavar="CSV")
     p.add_argument("--model", type=Path, metavar="FILE")
-    _network(p, 30.0)
+    add_network(p, 30.0)
 
-    p = _command(
+    p = command(
         commands, "keys", "port:keys", "make CURVE keys; the node's is made with the first",
         "keys keys operator", "keys keys controller --read-only",
     )  # fmt: skip
@@ -302,23 +233,23 @@ def _operating(commands: Any) -> None:
     p.add_argument("names", nargs="*", metavar="NAME")
     p.add_argument("--read-only", action="store_true", help="these may only predict and read")
 
-    p = _command(commands, "names", "port:names", "run the name server alone", "names")
+    p = command(commands, "names", "port:names", "run the name server alone", "names")
     p.add_argument("--file", type=Path, help="keep the connections here over a restart")
-    _network(p)
+    add_network(p)
 
 
 def _ports(commands: Any) -> None:
-    port = _command(commands, "port", "", "list, read, write and connect ports", "port list")
+    port = command(commands, "port", "", "list, read, write and connect ports", "port list")
     verbs = port.add_subparsers(title="verbs", metavar="VERB", required=True)
 
     def verb(name: str, summary: str, example: str, *names: str, timeout: float = 5.0) -> Any:
-        p = _command(verbs, name, f"port:{name}_", summary, f"port {name} {example}".strip())
+        p = command(verbs, name, f"port:{name}_", summary, f"port {name} {example}".strip())
         for argument in names:
             p.add_argument(argument)
-        _network(p, timeout)
+        add_network(p, timeout)
         return p
 
-    _json(verb("list", "list the ports and their connections", ""))
+    add_json(verb("list", "list the ports and their connections", ""))
     p = verb("read", "print what an output port publishes, as JSON", "/robot/reaching/events:o")
     p.add_argument("port", help="an output port; or a new name, for an input port to connect to")
     p.add_argument("source", nargs="?", help="an output port to connect to the new name")

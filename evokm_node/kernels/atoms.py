@@ -23,31 +23,31 @@ def _number(value: object) -> bool:
 class Radial(Atom):
     """exp(−‖B(x − z)‖²) for a linear map B."""
 
-    def _map(self, a: Array) -> Array:
+    def project(self, a: Array) -> Array:
         """B applied to each row."""
         raise NotImplementedError
 
-    def _lift(self, b: Array) -> Array:
+    def lift(self, b: Array) -> Array:
         """(m, d + 2), so that [u, ‖u‖², 1] times its transpose is the exponent."""
-        v = self._map(b)
+        v = self.project(b)
         return np.column_stack([2 * v, np.full(len(v), -1.0), -squares(v)])
 
     def __call__(self, a: Array, b: Array) -> Array:
-        u = self._map(a)
-        k: Array = np.column_stack([u, squares(u), np.ones(len(u))]) @ self._lift(b).T
+        u = self.project(a)
+        k: Array = np.column_stack([u, squares(u), np.ones(len(u))]) @ self.lift(b).T
         return np.exp(k, out=k)
 
     def diag(self, a: Array) -> Array:
         return np.ones(len(a))
 
     def gradient(self, x: Array, b: Array) -> Array:
-        transposed = self._map(np.eye(len(x)))
-        slopes: Array = -2 * self(x[None], b).T * (self._map(x - b) @ transposed.T)
+        transposed = self.project(np.eye(len(x)))
+        slopes: Array = -2 * self(x[None], b).T * (self.project(x - b) @ transposed.T)
         return slopes
 
     def bind(self, centres: Array) -> Callable[[Array], tuple[Array, float]]:
-        lifted = np.asfortranarray(np.pad(self._lift(centres), ((0, 1), (0, 0))))  # exp(0) = 1
-        project = self._map
+        lifted = np.asfortranarray(np.pad(self.lift(centres), ((0, 1), (0, 0))))  # exp(0) = 1
+        project = self.project
 
         def row(x: Array) -> tuple[Array, float]:
             u = project(x).tolist()
@@ -73,7 +73,7 @@ class Rbf(Radial):
     def _root(self) -> Array:
         return np.asarray(np.sqrt(np.asarray(self.gamma, float)))
 
-    def _map(self, a: Array) -> Array:
+    def project(self, a: Array) -> Array:
         mapped: Array = a * self._root
         return mapped
 
@@ -124,7 +124,7 @@ class Gaussian(Radial):
         triangle = np.linalg.qr(matrix)[1]
         return cls(tuple(triangle[np.triu_indices(len(triangle))].tolist()))
 
-    def _map(self, a: Array) -> Array:
+    def project(self, a: Array) -> Array:
         mapped: Array = a @ self.matrix.T
         return mapped
 

@@ -13,7 +13,9 @@ from functools import cached_property
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.native.library import library
 
+MAX_JOINTS = 16
 GRAVITY = 9.81
 LENGTH = 0.3  # metres: a usual link, which sets the sizes that first moments and inertias may have
 _I, _J = np.triu_indices(3)
@@ -96,12 +98,20 @@ class Body:
     @cached_property
     def transforms(self) -> Array:
         """(N, 6, 6): the Plücker transform from each link to the next joint."""
-        before = np.concatenate([np.eye(3)[None], self.frames[:-1]])
-        turn = self.frames.transpose(0, 2, 1) @ before
+        joints = self.packed[3:].reshape(len(self.slides), -1)
+        turn, offsets = joints[:, :9].reshape(-1, 3, 3), joints[:, 9:12]
         transforms = np.zeros((len(turn), 6, 6))
         transforms[:, :3, :3] = transforms[:, 3:, 3:] = turn
-        transforms[:, 3:, :3] = -turn @ skew((self.offsets[:, None] @ before)[:, 0])
+        transforms[:, 3:, :3] = -turn @ skew(offsets)
         return transforms
+
+    @cached_property
+    def packed(self) -> Array:
+        """As evokm-chain.h takes it."""
+        before = np.concatenate([np.eye(3)[None], self.frames[:-1]])
+        turns = (self.frames.transpose(0, 2, 1) @ before).reshape(-1, 9)
+        joints = np.column_stack([turns, (self.offsets[:, None] @ before)[:, 0], self.slides])
+        return np.append(self.gravity, joints)
 
     def regressor(self, state: Array, sensor: int | None = None) -> Array:
         """Y, for positions, velocities and accelerations (3, N, n) in radians, metres and seconds.
@@ -110,8 +120,13 @@ class Body:
         in that link it is (6, N − sensor, 10, n): the wrench there, by the links from there on.
         """
         (q, dq, ddq), (joints, n), first = state, state.shape[1:], sensor or 0
-        cos, sin = np.cos(q), np.sin(q)
-        y = np.zeros((joints if sensor is None else 6, joints - first, 10, n))
+        y = np.empty((joints if sensor is None else 6, joints - first, 10, n))
+        if joints <= MAX_JOINTS and (compiled := library()):
+            state, place = np.ascontiguousarray(state, float), -1 if sensor is None else sensor
+            body, states = self.packed.ctypes.data, state.ctypes.data
+            compiled.regressor(body, joints, place, n, states, y.ctypes.data)
+            return y
+        cos, sin, y[:] = np.cos(q), np.sin(q), 0
         # The link's velocity, its acceleration, and the screws along which forces are read.
         motions, u = np.zeros((6, 2, n)), np.empty((12, n))
         motions[3:, 1] = -self.gravity[:, None]

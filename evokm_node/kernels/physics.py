@@ -12,10 +12,9 @@ import numpy as np
 from evokm_node.arrays import Array, squares
 from evokm_node.errors import EvokmError, check
 from evokm_node.kernels.base import Atom, Kernel, Range, register_kernel
-from evokm_node.kernels.body import GRAVITY, Body, frames_along
+from evokm_node.kernels.body import GRAVITY, MAX_JOINTS, Body, frames_along
 from evokm_node.kernels.columns import Columns
 
-MAX_JOINTS = 16
 ONSETS = np.array([1.0, 4.0, 16.0])  # friction sets in over these multiples of its width
 
 
@@ -136,13 +135,7 @@ class Chain(Physical):
 
     @property
     def body(self) -> Body:
-        n = self.joints
-        return Body(
-            frames_along(np.reshape(self.axes or (), (n, 3))),
-            np.reshape(self.offsets or np.zeros(3 * n), (n, 3)).cumsum(0),
-            np.array(self.gravity or (0, 0, -GRAVITY), float),
-            tuple(k + 1 in (self.slides or ()) for k in range(n)),
-        )
+        return _body((self.axes, self.offsets, self.gravity, self.slides))
 
     def sized(self, inputs: int) -> Kernel:
         inputs, n = len(self.columns.periods) if self.columns else inputs, self.joints
@@ -181,4 +174,10 @@ def _regressor(geometry: Geometry, sensor: int | None, state: bytes) -> Array:
 @lru_cache(maxsize=64)
 def _body(geometry: Geometry) -> Body:
     axes, offsets, gravity, slides = geometry
-    return Chain(axes=axes, offsets=offsets, gravity=gravity, slides=slides).body
+    n = len(axes or ()) // 3
+    return Body(
+        frames_along(np.reshape(axes or (), (n, 3))),
+        np.reshape(offsets or np.zeros(3 * n), (n, 3)).cumsum(0),
+        np.array(gravity or (0, 0, -GRAVITY), float),
+        tuple(k + 1 in (slides or ()) for k in range(n)),
+    )

@@ -10,8 +10,9 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.kernels.physics import Chain
 from evokm_node.learning.constants import CORNER, GROWN, STEP, UNEVEN
+from evokm_node.machines.head import Head
 from evokm_node.machines.lssvm import Machine, fit_reduced
-from evokm_node.machines.model import Head, Model
+from evokm_node.machines.model import Model
 from evokm_node.tuning.objective import Candidate
 from evokm_node.tuning.problem import Fit, Problem
 

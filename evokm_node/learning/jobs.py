@@ -111,10 +111,10 @@ def _search(
     if prior is None:
         return alone
     building = _refit(dataclasses.replace(alone, prior=prior), older, job.tuning)
-    # A prior that had learned part of the change does harm. It can go once the new rows reach most
-    # places that it did.
-    uncovered = alone.model.assess(inputs.encode(prior.anchors))[2].mean()
-    needless = result.cv_error < CLEARLY * (building.cv_error or 0) and uncovered < CLEARLY
+    # A prior that had learned part of the change, or had learned too little, does harm. It goes
+    # once a model without it expects to do better in most of the places that it stood for.
+    expected = np.median(alone.model.assess(inputs.encode(prior.anchors))[1].mean(1))
+    needless = max(result.cv_error / CLEARLY, expected) < (building.cv_error or 0)
     return alone if needless else building
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,55 +18,25 @@ from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.kernels.physics import Friction
+from evokm_node.machines import inverse
 from evokm_node.machines.coding import Coding
-from evokm_node.machines.lssvm import CHUNK, Machine
+from evokm_node.machines.guard import NO_GUARD, Guard
+from evokm_node.machines.head import Head
+from evokm_node.machines.inverse import Solution
+from evokm_node.machines.lowering import NoPlanError, lower
+from evokm_node.machines.lssvm import CHUNK
 from evokm_node.machines.row import RowPredictor
+from evokm_node.native.library import library
+from evokm_node.native.plan import Plan
 
 MARGIN = 0.1  # of an input's learned range; a row further outside than this is novel
+FORWARD = 64  # inputs. A plan's Jacobian costs a pass for each, so with more NumPy's is quicker.
 
 
 class Answer(NamedTuple):
     y: Array  # (n, outputs)
     std: Array  # (n, outputs), sensor noise included
     novel: Array  # (n,)
-
-
-@dataclass(frozen=True, eq=False)
-class Head:
-    """One machine, and the output columns that share its hyperparameters."""
-
-    machine: Machine
-    columns: Array
-    familiar: float  # the leverage up to which its errors are mostly noise
-    # (2, columns): a tame answer, and the leverage at which the head gives it half of the say.
-    fallback: Array | None = None
-
-    def assess(self, z: Array) -> tuple[Array, Array]:
-        """Scores (n, columns) and leverage (n,)."""
-        scores, leverage = self.machine.assess(z)
-        if self.fallback is not None:
-            tame, half = self.fallback
-            scores = tame + (scores - tame) / (1 + (leverage[:, None] / half) ** 2)
-        return scores, leverage
-
-    def predict(self, z: Array) -> Array:
-        if self.fallback is None:
-            return self.machine.predict(z)
-        starts = range(0, max(1, len(z)), CHUNK)
-        return np.concatenate([self.assess(z[at : at + CHUNK])[0] for at in starts])
-
-    def gradient(self, z: Array) -> Array:
-        """∂scores/∂z at one row: (columns, input columns)."""
-        if self.fallback is None:
-            return self.machine.gradient(z)
-        steps = 1e-5 * np.eye(len(z))
-        above, below = np.split(self.predict(np.vstack([z + steps, z - steps])), 2)
-        return np.asarray((above - below).T / 2e-5)
-
-    @property
-    def novel(self) -> float:
-        """The leverage above which a row is flagged."""
-        return max(1.0, self.familiar)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,8 +76,8 @@ class Model:
     def predict(self, x: ArrayLike) -> Array:
         """Outputs (n, outputs) for inputs (n, inputs), or (outputs,) for one row."""
         rows = np.asarray(x, float)
-        if rows.shape == self.inputs.mean.shape and self._row and rows.dot(rows) < np.inf:
-            return self._row.predict(rows)
+        if rows.shape == self._shape and rows.dot(rows) < np.inf and self._quick:
+            return self._quick.predict(rows)
         y = self.outputs.decode(self.scores(self.inputs.encode(self._rows(rows))))[0]
         if any(channel.worded for channel in self.outputs.channels):
             y = np.array(self.outputs.present(y), dtype=object)
@@ -113,21 +85,60 @@ class Model:
 
     def answer(self, x: ArrayLike) -> Answer:
         """Predictions with their standard deviation and novelty. Always two-dimensional."""
+        y, std, novelty = self.graded(x)
+        return Answer(y, std, novelty > 1)
+
+    def graded(self, x: ArrayLike) -> tuple[Array, Array, Array]:
+        """As `answer`, with the degree of novelty (n,), which is above 1 where a row is novel."""
         rows, parts = self._rows(x), []
+        low, high = self.bounds()
         for at in range(0, max(1, len(rows)), CHUNK):
             z = self.inputs.encode(rows[at : at + CHUNK])
-            scores, variance, novel = self.assess(z)
-            variance += self.sticking(z)
+            scores, leverage = self._weigh(z)
+            variance = self.noise[0] + self.noise[1] * leverage + self.sticking(z)
+            degrees = [np.abs(2 * z - (low + high)) / (high - low), leverage / self._most(False)]
             y, slopes = self.outputs.decode(scores)
-            parts.append((y, np.sqrt(self.outputs.by_channel(variance * slopes**2)), novel))
-        return Answer(*map(np.concatenate, zip(*parts, strict=True)))
+            std = np.sqrt(self.outputs.by_channel(variance * slopes**2))
+            parts.append((y, std, np.hstack(degrees).max(1)))
+        y, std, novelty = map(np.concatenate, zip(*parts, strict=True))
+        return y, std, novelty
+
+    def graded_row(self, x: Array) -> tuple[Array, Array, float]:
+        """`graded` for one checked row."""
+        if self.compiled:
+            return self.compiled.answer(x)
+        y, std, novelty = self.graded(x)
+        return y[0], std[0], float(novelty[0])
 
     def answer_row(self, x: list[float]) -> tuple[list[Any], list[float], bool]:
-        """`answer` for one checked row, as lists. This is the node's prediction path."""
-        if self._row is None:
-            answer = self.answer(x)
-            return self.outputs.present(answer.y)[0], answer.std[0].tolist(), bool(answer.novel[0])
-        return self._row.answer(x)
+        """`answer` for one checked row, as lists."""
+        if self.compiled is None and self._row:
+            return self._row.answer(x)
+        y, std, novelty = self.graded_row(np.array(x, float))
+        return self.outputs.present(y[None])[0], std.tolist(), novelty > 1
+
+    def plan(self, guard: Guard = NO_GUARD) -> Plan:
+        """Raises NoPlanError for a plug-in kernel."""
+        return lower(self.inputs, self.outputs, self.heads, self.noise, self.bounds(), guard)
+
+    @cached_property
+    def compiled(self) -> Plan | None:
+        """The plan, if it has one and the library is there to run it."""
+        with contextlib.suppress(NoPlanError):
+            return self.plan() if library() else None
+        return None
+
+    @cached_property
+    def _shape(self) -> tuple[int]:
+        return (len(self.inputs.channels),)
+
+    @cached_property
+    def _quick(self) -> Plan | RowPredictor | None:
+        worded = any(channel.worded for channel in self.outputs.channels)
+        return None if worded else self.compiled or self._row
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @cached_property
     def _row(self) -> RowPredictor | None:
@@ -141,10 +152,31 @@ class Model:
     def jacobian(self, x: ArrayLike) -> Array:
         """∂output/∂input at one row, in the user's units: (outputs, inputs)."""
         rows = self._rows(x)
+        if rows.shape[1] <= FORWARD and self.compiled:
+            return self.compiled.jacobian(rows[0])
         z = self.inputs.encode(rows)
         slopes = self.outputs.decode(self.scores(z))[1][0]
         outer = self.outputs.by_channel(self.gradient(z[0]).T * slopes).T
         return np.asarray(outer @ self.inputs.encode_slopes(rows[0]))
+
+    def inverse(
+        self,
+        y: Sequence[float | None] | Array,
+        x: ArrayLike | None = None,
+        *,
+        fixed: Sequence[str | int] = (),
+        limits: Sequence[Sequence[float] | None] | None = None,
+        weights: ArrayLike | None = None,
+        tolerance: ArrayLike | None = None,
+    ) -> Solution:
+        """The inputs nearest to x, within learned territory, that give the outputs y.
+
+        None in y marks an output that does not matter. `fixed` inputs, by name or by number from
+        1, stay as in x. `limits` has (low, high) or None for each input, and `weights` say how
+        much moving each counts. y is `reached` within `tolerance`, by default twice the `std`.
+        """
+        *_, best = inverse.solutions(self, y, x, fixed, limits, weights, tolerance)
+        return best
 
     def save(self, path: str | os.PathLike[str]) -> None:
         from evokm_node.machines import model_file
@@ -190,13 +222,24 @@ class Model:
 
         `strict` counts a row as novel as soon as it is less than familiar.
         """
+        scores, leverage = self._weigh(z)
+        novel = self.outside(z) | (leverage > self._most(strict)).any(1)
+        return scores, self.noise[0] + self.noise[1] * leverage, novel
+
+    def _weigh(self, z: Array) -> tuple[Array, Array]:
+        """Scores and their leverage, both (n, f)."""
         scores, leverage = np.empty((2, len(z), len(self.outputs.owner)))
-        novel = self.outside(z)
         for head in self.heads:
             scores[:, head.columns], own = head.assess(z)
             leverage[:, head.columns] = own[:, None]
-            novel |= own > (head.familiar if strict else head.novel)
-        return scores, self.noise[0] + self.noise[1] * leverage, novel
+        return scores, leverage
+
+    def _most(self, strict: bool) -> Array:
+        """(f,): the leverage above which a row is novel."""
+        most = np.empty(len(self.outputs.owner))
+        for head in self.heads:
+            most[head.columns] = head.familiar if strict else head.novel
+        return most
 
     def sticking(self, z: Array) -> Array:
         """(n, f): the variance of dry friction, which may be anything up to its size at rest."""

@@ -17,8 +17,9 @@ from evokm_node.kernels.base import Kernel
 from evokm_node.kernels.combined import Select
 from evokm_node.kernels.text import parse_kernel
 from evokm_node.machines.coding import MAX_CHANNELS, MAX_CLASSES, Channel, Coding
+from evokm_node.machines.head import Head
 from evokm_node.machines.lssvm import Basis, Machine, split
-from evokm_node.machines.model import Head, Model
+from evokm_node.machines.model import Model
 
 _NUMBERS = ("smoothing", "deadband", "rate")
 

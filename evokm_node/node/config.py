@@ -33,6 +33,7 @@ from evokm_node.learning.adoption import conformed
 from evokm_node.learning.rows import Layout
 from evokm_node.learning.settings import Learning
 from evokm_node.machines.coding import MAX_CHANNELS, Channel, numbered, with_derived
+from evokm_node.machines.guard import Guard
 from evokm_node.machines.model import Model
 from evokm_node.node import yaml_text
 from evokm_node.text_files import read_text
@@ -145,6 +146,9 @@ class MappingConfig(_Section):
     delay: Seconds = 0.0
     max_gap: Positive | None = None
     silence: Positive = 2.0
+    blend: Annotated[float, Field(ge=0, le=3600)] = 0.0
+    clamp: Any = None
+    fallback: Any = None
     learning: Learning = Learning()
     tuning: Tuning = Tuning(max_centres=MAX_CENTRES)
     model: File | None = None
@@ -218,7 +222,15 @@ class MappingConfig(_Section):
                 raise SettingError("tuning.kernel", str(error)) from None
         if (self.tuning.joints or 0) > len(inputs):
             raise SettingError("tuning.joints", f"cannot exceed the {len(inputs)} inputs")
+        _ = self.guard
         return self
+
+    @cached_property
+    def guard(self) -> Guard:
+        clamp = [channel.limits for channel in self.outputs] if self.clamp is True else self.clamp
+        if self.clamp is True and not any(clamp):
+            raise SettingError("clamp", "is true, but no output has limits")
+        return Guard.of(len(self.outputs), None if clamp is False else clamp, self.fallback)
 
     @cached_property
     def layout(self) -> Layout:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import zlib
 from collections import deque
 from typing import Any
 
@@ -13,7 +14,7 @@ from evokm_node.node.config import MappingConfig
 from evokm_node.node.journal import note
 from evokm_node.node.predictor import Predictor
 from evokm_ports import Network, PortError
-from evokm_ports.wire import Message
+from evokm_ports.wire import MAX_BYTES, Message
 
 log = logging.getLogger("evokm")
 
@@ -34,18 +35,16 @@ class Mapping:
     ) -> None:
         self.name, self.prefix, self.config, self.history = name, prefix, config, history
         self.network = network
-        self._predictor = Predictor(network, prefix, config, self.announce)
+        self.model: Model | None = None
+        self._serving = Predictor(network, prefix, config, self.announce).serving
         self._events = network.output(f"{prefix}/events:o")
         self._models = network.output(f"{prefix}/model:o", queue=4)
         self._models.on_reader = self._publish_model  # so a late joiner gets the current one
         self._published: Model | None = None
 
-    @property
-    def model(self) -> Model | None:
-        return self._predictor.model
-
-    def serve(self, model: Model | None) -> None:
-        old, self._predictor.model = self._predictor.model, model
+    def serve(self, model: Model | None, passing: bool = False) -> None:
+        old, self.model = self.model, model
+        self._serving.offer(model, passing)
         if model and (old is None or old.version != model.version):
             self._publish_model()
 
@@ -68,7 +67,12 @@ class Mapping:
         if self.model is None:
             raise PortError("no_model", "there is no model yet")
         data = model_file.encode(self.model)
-        return {"version": self.model.version, "revision": self.model.revision, "model": data}
+        message = {"version": self.model.version, "revision": self.model.revision, "model": data}
+        plan = self._serving.plan_of(self.model)
+        if plan is None or len(data) + len(plan.bytes) > MAX_BYTES - 1024:
+            return message
+        steps = plan.bytes.tobytes()
+        return message | {"plan": steps, "crc": zlib.crc32(steps), "blend": self.config.blend}
 
     def tick(self) -> None:
         """Called once a second."""
@@ -100,6 +104,7 @@ class Mapping:
             "classes": {c.name: c.labels for c in model.outputs.channels if c.labels}
             if model
             else {},
+            "evaluator": blend.new.evaluator if (blend := self._serving.blend) else None,
             "machines": model.describe() if model else [],
             "ports": {port.name.rpartition("/")[2]: port.describe() for port in ports},
         }

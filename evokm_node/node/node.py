@@ -1,15 +1,18 @@
-"""The node: every mapping of one configuration, on one serving thread."""
+"""The node: every mapping of one configuration."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
 import logging
+import resource
 import signal
+import sys
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from evokm_node.errors import EvokmError
 from evokm_node.node import systemd
 from evokm_node.node.commands import Commands
 from evokm_node.node.config import Config, MappingConfig
@@ -28,6 +31,8 @@ log = logging.getLogger("evokm")
 def serve(config: Config) -> None:
     """Run until SIGINT or SIGTERM."""
     np.seterr(all="ignore")  # results are checked where they matter
+    sys.setswitchinterval(0.0005)  # the longest that learning keeps the GIL from a prediction
+    allow_descriptors(len(config.mappings))
     with threadpool_limits(1), contextlib.ExitStack() as stack:
         keys = Keys.load(config.keys) if config.keys else None
         state = StateFolder(config.state_dir)
@@ -68,6 +73,21 @@ def serve(config: Config) -> None:
         systemd.ready(network.loop)
         network.run()
         systemd.notify("STOPPING=1")
+
+
+def allow_descriptors(mappings: int) -> None:
+    """ZeroMQ aborts the process, or goes deaf, when it runs out of them."""
+    needed, most = descriptors(mappings), resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if most < needed:
+        raise EvokmError(
+            f"{mappings} mappings need {needed} file descriptors, and the hard limit is {most}: "
+            "raise it with `ulimit -n`, or LimitNOFILE in a systemd unit"
+        )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def descriptors(mappings: int) -> int:
+    return 64 + 32 * mappings
 
 
 def join_yarp(

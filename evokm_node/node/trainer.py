@@ -97,7 +97,7 @@ class Trainer(Mapping):
             self._loop.spawn(self._steps())
 
     def _steps(self) -> Iterator[None]:
-        """Learn the waiting rows a few at a time, with predictions served in between."""
+        """Learn the waiting rows a few at a time, with other requests served in between."""
         try:
             while True:
                 self.service.step()
@@ -118,7 +118,7 @@ class Trainer(Mapping):
         service = self.service
         effects = service.effects(time.monotonic() >= self._not_before, retry_storage)
         self._assign(effects.job)
-        self.serve(effects.model)
+        self.serve(effects.model, passing=service.pending > 0)
         for residuals in effects.residuals if self._residuals.has_readers else ():
             for message in residuals.messages():
                 self._residuals.write(message)

@@ -12,9 +12,9 @@ from evokm_node.errors import EvokmError, NumericalError
 from evokm_node.kernels.atoms import Radial, Rbf
 from evokm_node.kernels.base import Kernel
 from evokm_node.kernels.columns import Columns
+from evokm_node.machines.head import Head
 from evokm_node.machines.linalg import choose_centres
 from evokm_node.machines.lssvm import Machine, fit_reduced, split
-from evokm_node.machines.model import Head
 from evokm_node.tuning.folds import make_folds
 from evokm_node.tuning.objective import Candidate, Objective, Score
 from evokm_node.tuning.settings import Tuning

@@ -11,8 +11,9 @@ import numpy as np
 from evokm_node.arrays import Array, spaced
 from evokm_node.kernels.atoms import Linear
 from evokm_node.kernels.base import Kernel
+from evokm_node.kernels.body import MAX_JOINTS
 from evokm_node.kernels.combined import Select, Weighted, total
-from evokm_node.kernels.physics import MAX_JOINTS, Chain, Friction
+from evokm_node.kernels.physics import Chain, Friction
 from evokm_node.machines.coding import Coding
 from evokm_node.tuning.geometry import Evidence
 from evokm_node.tuning.motion import Motion

@@ -10,8 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from evokm_node.errors import SettingError, require
-from evokm_node.kernels.body import GRAVITY, Body, frames_along
-from evokm_node.kernels.physics import MAX_JOINTS
+from evokm_node.kernels.body import GRAVITY, MAX_JOINTS, Body, frames_along
 
 _MOVING = ("revolute", "continuous", "prismatic")
 

@@ -16,7 +16,7 @@ from evokm_ports.client import Connection
 from evokm_ports.keys import Keys
 from evokm_ports.loop import Loop
 from evokm_ports.names import LEASE, WATCH, NameServer
-from evokm_ports.ports import QUEUE, Handler, InputPort, OutputPort
+from evokm_ports.ports import QUEUE, Front, Handler, InputPort, OutputPort
 from evokm_ports.sockets import Sockets, address_towards, default_name_server
 from evokm_ports.table import TableFile
 from evokm_ports.wire import Message, PortError
@@ -47,9 +47,10 @@ class Network:
         self.host, self.insecure = host or address_towards(self.name_server), insecure
         self.keys = keys or Keys.from_environment()
         self._names = Connection(None, self.name_server, timeout=0.5, keys=self.keys)
-        self.loop, self._sockets = Loop(), Sockets(self.keys, insecure)
+        self.loop, self._sockets = Loop(), Sockets(self.keys, insecure, express=True)
         self.ports: dict[str, InputPort | OutputPort] = {}
         self._readers: list[InputPort] = []
+        self._threads: dict[str, tuple[Loop, threading.Thread]] = {}
         self._owner = os.urandom(8).hex()
         self._announced: list[Message] = []
         self._connections: list[Message] = []
@@ -84,20 +85,37 @@ class Network:
                 log.warning("waiting for the name server at %s", self.name_server)
             self._standby = TableFile(file)
 
+    def thread(self, name: str) -> Loop:
+        """A further loop, for ports that must not wait for the others. Open them before `run`."""
+        if name not in self._threads:
+            loop = Loop()
+            self._threads[name] = loop, threading.Thread(target=loop.run, name=name, daemon=True)
+        return self._threads[name][0]
+
     def input(
-        self, name: str, handler: Handler, *, latest: bool = False, read_only: bool = False
+        self,
+        name: str,
+        handler: Handler,
+        *,
+        latest: bool = False,
+        read_only: bool = False,
+        loop: Loop | None = None,
+        front: Front | None = None,
     ) -> InputPort:
         """Open an input port. `read_only` admits keys that may only predict and read."""
         self._claim(name)
         address = (self.host, 0)
         return self._add(
-            InputPort(name, handler, self.loop, self._sockets, address, latest, read_only)
+            InputPort(name, handler, *self._home(loop), address, latest, read_only, front)
         )
 
-    def output(self, name: str, *, queue: int = QUEUE) -> OutputPort:
+    def output(self, name: str, *, queue: int = QUEUE, loop: Loop | None = None) -> OutputPort:
         """Open an output port that holds up to `queue` messages for each slow reader."""
         self._claim(name)
-        return self._add(OutputPort(name, self.loop, self._sockets, self.host, queue))
+        return self._add(OutputPort(name, *self._home(loop), self.host, queue))
+
+    def _home(self, loop: Loop | None) -> tuple[Loop, Sockets]:
+        return (loop, self._sockets.express()) if loop else (self.loop, self._sockets)
 
     def read(self, source: str, handler: Handler, *, latest: bool = False) -> InputPort:
         """Follow one output port from a port with no name. A read-only key may do this."""
@@ -128,6 +146,9 @@ class Network:
 
     def run(self, until: Callable[[], object] | None = None, timeout: float | None = None) -> bool:
         """Serve the ports until `stop`, the timeout or the condition; true if the last held."""
+        for _, thread in self._threads.values():
+            if thread.ident is None:
+                thread.start()
         return self.loop.run(until, timeout)
 
     def stop(self) -> None:
@@ -140,11 +161,16 @@ class Network:
         if self._announced or self._readers:
             with contextlib.suppress(PortError):
                 self._tell({"op": "unregister", "owner": self._owner})
+        for loop, thread in self._threads.values():
+            loop.stop()
+            if thread.ident is not None:
+                thread.join()
         for port in [*self.ports.values(), *self._readers]:
             port.close()
         self._names.close()
         self._sockets.close()
-        self.loop.close()
+        for loop in (self.loop, *(loop for loop, _ in self._threads.values())):
+            loop.close()
         if self._server:
             self._server.close()
 
@@ -274,7 +300,8 @@ class Network:
             reader.follow({n: a for n, a in sources.get("", {}).items() if n == reader.name})
         for port in self.ports.values():
             if isinstance(port, InputPort):
-                port.follow(sources.get(port.name, {}))
+                follow = partial(port.follow, sources.get(port.name, {}))
+                follow() if port.loop is self.loop else port.loop.post(follow)
         self._connections = connections
         if not all(link["source"] for link in connections):
             self.loop.later(LEASE, partial(self._drop_unregistered, connections))

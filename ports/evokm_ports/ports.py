@@ -6,7 +6,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import zmq
 
@@ -58,6 +58,17 @@ class Request:
 Handler = Callable[[Request], Message | None]
 
 
+class Front(Protocol):
+    """Reads a port's ROUTER on a thread of its own, and answers what it can.
+
+    It passes other requests to `inside`, and replies from there back. A lone frame ends it.
+    """
+
+    def start(self, outside: Socket, inside: Socket) -> None: ...
+    def counts(self) -> dict[str, int]: ...
+    def join(self) -> None: ...
+
+
 class InputPort:
     """Takes requests on a ROUTER, and follows the output ports that are connected to it.
 
@@ -76,11 +87,12 @@ class InputPort:
         address: tuple[str, int] | None,
         latest: bool = False,
         read_only: bool = False,
+        front: Front | None = None,
     ) -> None:
         self.name, self.latest, self.paused = name, latest, False
         self.counts: Counter[str] = Counter(received=0, refused=0, lost=0, skipped=0, unsent=0)
-        self._handler, self._loop, self._sockets = handler, loop, sockets
-        self._read_only = read_only
+        self._handler, self.loop, self._sockets = handler, loop, sockets
+        self._read_only, self._front = read_only, front
         self._links: dict[str, _Link] = {}
         self._seqs: dict[str, int] = {}  # outlives a link, so that an outage is counted
         self._pack = wire.packer()
@@ -88,6 +100,10 @@ class InputPort:
         if address:  # without one it only follows
             self._router, self.endpoint = sockets.bind(zmq.ROUTER, *address)
             self._router.router_mandatory = True
+            if front:
+                inside, behind = sockets.pair()
+                self._ahead, self._router = (self._router, inside), behind
+                front.start(*self._ahead)
             loop.watch(self._router, self._read)
 
     def deliver(self, request: Request) -> None:
@@ -118,14 +134,14 @@ class InputPort:
         """
         for name, link in list(self._links.items()):
             if name not in sources or sources[name] not in (None, link.address):
-                self._loop.forget(link.sock)
+                self.loop.forget(link.sock)
                 self._links.pop(name).sock.close()
         for name, address in sources.items():
             if address and name not in self._links:
                 sock = self._sockets.connect(zmq.SUB, *address)
                 self._links[name] = link = _Link(self, name, address, sock)
                 if not self.paused:
-                    self._loop.watch(sock, link.read)
+                    self.loop.watch(sock, link.read)
 
     def pause(self, paused: bool) -> None:
         """Stop or resume reading. Meanwhile messages wait in the bounded queues."""
@@ -133,16 +149,25 @@ class InputPort:
             self.paused = paused
             links = [(link.sock, link.read) for link in self._links.values()]
             for sock, read in [(self._router, self._read), *links] if self.endpoint else links:
-                self._loop.forget(sock) if paused else self._loop.watch(sock, read)
+                self.loop.forget(sock) if paused else self.loop.watch(sock, read)
 
     def describe(self) -> Message:
         delivery = "latest" if self.latest else "queued"
-        return {"name": self.name, "delivery": delivery, "follows": [*self._links], **self.counts}
+        ahead = self._front.counts() if self._front else {}
+        counts = {key: count + ahead.get(key, 0) for key, count in self.counts.items()}
+        return {"name": self.name, "delivery": delivery, "follows": [*self._links], **counts}
 
     def close(self) -> None:
         self.follow({})
         if self.endpoint:
-            self._loop.forget(self._router)
+            self.loop.forget(self._router)
+            if self._front:
+                self._router.send(b"")
+                while self._router.poll(0):  # or the front may wait for room for ever
+                    self._router.recv()
+                self._front.join()
+                for sock in self._ahead:
+                    sock.close(100)
             self._router.close(100)
 
     def _refuse(self, request: Request, error: PortError) -> None:
@@ -178,7 +203,7 @@ class InputPort:
             send_frame(self._router, frame, _NOW)
         except zmq.ZMQError:  # the client left or stopped reading, and must not block the others
             self.counts["unsent"] += 1
-        self._loop.stir(self._router)
+        self.loop.stir(self._router)
 
 
 class _Link:
@@ -220,7 +245,7 @@ class OutputPort:
         self.linger = 0.5  # seconds that unsent messages get when the process ends
         self.on_reader: Callable[[], object] = lambda: None
         self.mirrors: list[Callable[[Message], None]] = []  # readers on other transports
-        self._loop, self._subscribed = loop, False
+        self.loop, self._subscribed = loop, False
         self._sock, self.endpoint = sockets.bind(zmq.XPUB, host, queue=queue)
         self._sock.xpub_verbose = True
         loop.watch(self._sock, self._subscription)
@@ -234,7 +259,7 @@ class OutputPort:
         stamped = {"t": time.time(), **(message or {}), **fields, "seq": self.seq}
         send_frame(self._sock, wire.pack(stamped), _NOW)
         self.seq += 1
-        self._loop.stir(self._sock)
+        self.loop.stir(self._sock)
         for mirror in self.mirrors:
             mirror(stamped)
 
@@ -242,7 +267,7 @@ class OutputPort:
         return {"name": self.name, "sent": self.seq, "has_readers": self.has_readers}
 
     def close(self) -> None:
-        self._loop.forget(self._sock)
+        self.loop.forget(self._sock)
         self._sock.close(int(1000 * self.linger))
 
     def _subscription(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ipaddress
 import os
 import re
@@ -72,13 +73,35 @@ def address_towards(endpoint: str) -> str:
 
 
 class Sockets:
-    """One ZeroMQ context. With keys, all its sockets use CURVE and admit listed keys only."""
+    """One ZeroMQ context. With keys, all its sockets use CURVE and admit listed keys only.
 
-    def __init__(self, keys: Keys | None = None, insecure: bool = False) -> None:
-        self.keys, self._insecure = keys, insecure
-        self._context = zmq.Context()
+    With `express`, it has a second I/O thread, for sockets that must not wait for others' bulk.
+    """
+
+    def __init__(
+        self, keys: Keys | None = None, insecure: bool = False, express: bool = False
+    ) -> None:
+        self.keys, self._insecure, self._lane = keys, insecure, 1
+        self._context = zmq.Context(2 if express else 1)
         self._context.set(zmq.MAX_SOCKETS, 16384)
         self._guard: threading.Thread | None = None
+
+    def express(self) -> Sockets:
+        """The same context, for sockets on the second I/O thread."""
+        if self.keys:
+            self._start_guard(self.keys)
+        other = copy.copy(self)
+        other._lane = 2
+        return other
+
+    def pair(self) -> tuple[Socket, Socket]:
+        """Two ends within the process. Only the way from the first to the second is bounded."""
+        first, second = (self._context.socket(zmq.PAIR) for _ in range(2))
+        first.sndhwm = second.rcvhwm = 8
+        first.rcvhwm = second.sndhwm = first.linger = second.linger = 0
+        first.bind(address := f"inproc://pair-{os.urandom(8).hex()}")
+        second.connect(address)
+        return first, second
 
     def bind(self, kind: int, host: str, port: int = 0, queue: int = 10_000) -> tuple[Socket, str]:
         """A listening socket and its endpoint. Port 0 takes any free one."""
@@ -135,7 +158,7 @@ class Sockets:
 
     def _socket(self, kind: int, host: str, queue: int) -> Socket:
         sock: Socket = self._context.socket(kind)
-        sock.linger = 0
+        sock.linger, sock.affinity = 0, self._lane
         sock.sndhwm = sock.rcvhwm = queue
         sock.ipv6 = ":" in host
         # TCP finds dead peers. ZeroMQ's own heartbeats can abort a slow reader's process.

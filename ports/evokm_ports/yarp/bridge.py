@@ -43,9 +43,7 @@ class Bridge:
         if name in self._ports:
             raise PortError("name_in_use", f"two ports would have the YARP name {name}")
         own = network.ports[port]
-        self._ports[name] = YarpPort(
-            name, own, network.loop, self._names, self._host, defaults or {}
-        )
+        self._ports[name] = YarpPort(name, own, own.loop, self._names, self._host, defaults or {})
 
     def connect(self, source: str, target: str) -> None:
         """Whenever YARP has a port called `source`, have it write to our port `target`."""

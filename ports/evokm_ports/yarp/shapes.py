@@ -12,6 +12,7 @@ def to_message(bottle: Bottle, envelope: str = "") -> Message:
     """Numbers are `data`, (x…) (y…) is a training pair, and a first word is an `op`."""
     message: Message = {}
     pairs = {item[0]: item[1:] for item in bottle if _is_pair(item)}
+    plain = [item for item in bottle if not _is_pair(item)]
     if bottle and isinstance(bottle[0], str):
         words = [item for item in bottle[1:] if not _is_pair(item)]
         message = {"op": str(bottle[0])}
@@ -21,8 +22,8 @@ def to_message(bottle: Bottle, envelope: str = "") -> Message:
             message["mapping"] = words[0]
         if message["op"] == "wait":
             message["wait"] = True
-    elif len(bottle) == 2 and not pairs and all(type(item) is list for item in bottle):
-        message = {"x": bottle[0], "y": bottle[1]}
+    elif len(plain) == 2 and all(type(item) is list for item in plain):
+        message = {"x": plain[0], "y": [None if value == [] else value for value in plain[1]]}
     elif not pairs:  # a robot's extended state has nested lists with status words between
         message = {"data": _flat(bottle)}
     for key, values in pairs.items():
@@ -50,6 +51,9 @@ def _flat(bottle: Bottle) -> list[Any]:
 def from_reply(reply: Message) -> Bottle:
     if not reply["ok"]:
         return [Vocab("fail"), reply["error"]["code"], reply["error"]["message"]]
+    if "reached" in reply:
+        flags = int(reply["reached"]), int(reply["novel"])
+        return [reply["x"], _vector(reply["y"]), reply["std"], *flags]
     if "std" in reply:
         pair = [_vector(reply["y"]), reply["std"]]
         return [*pair, reply["jacobian"]] if "jacobian" in reply else pair

@@ -1,0 +1,81 @@
+/* Opens a plan's bytes, and checks that running it can touch no memory but its own. */
+#ifndef EVOKM_OPEN_H
+#define EVOKM_OPEN_H
+
+#include <string.h>
+
+#include "evokm-plan.h"
+
+enum { EVOKM_CHANNELS = 1024, EVOKM_LONGEST = 1 << 28 };
+
+static inline int evokm_within(int64_t first, int64_t count, int64_t length) {
+    return first >= 0 && count >= 0 && first + count <= length;
+}
+
+static inline int evokm_sound_step(const evokm_plan *plan, const evokm_step *s) {
+    const int64_t work = plan->layout.work, numbers = plan->layout.numbers, n = s->n;
+    int64_t written = n, read = n, data = 0;
+    if (!evokm_within(s->out, n, work) || !evokm_within(s->data, 0, numbers)) return 0;
+    if (s->op != EVOKM_CHAIN && !evokm_within(s->b, 0, work)) return 0;
+    switch (s->op) {
+    case EVOKM_GATHER:
+        if (!evokm_within(s->data, 3 * n, numbers)) return 0;
+        for (const double *place = plan->data + s->data; place < plan->data + s->data + n; place++)
+            if (!(*place >= 0 && *place < (double)work)) return 0;
+        read = 0;
+        break;
+    case EVOKM_MATRIX:
+        read = s->rows;
+        for (written = 0; written < n; written += EVOKM_LANES)
+            data += EVOKM_LANES * (1 + (int64_t)evokm_panel_rows(s, (int32_t)written));
+        break;
+    case EVOKM_DOT:
+        written = 1;
+        read = s->rows;
+        if (!evokm_within(s->b, read, work)) return 0;
+        break;
+    case EVOKM_CHAIN:
+        if (s->rows < 1 || s->rows > EVOKM_JOINTS || s->b < -1 || s->b >= s->rows) return 0;
+        if (n != evokm_chain_size(s->rows, s->b)) return 0;
+        read = 3 * s->rows;
+        data = 3 + EVOKM_JOINT_SIZE * s->rows;
+        break;
+    default:
+        if (s->op < 0 || s->op > EVOKM_POSITIVE || !evokm_within(s->b, n, work)) return 0;
+    }
+    return evokm_within(s->out, written, work) && evokm_within(s->a, read, work) &&
+           evokm_within(s->data, data, numbers);
+}
+
+/* The bytes are a layout, the data, the outputs and the steps. They must be aligned for doubles,
+   and outlive the plan. Returns 0, or -1 if they are no plan of this format. */
+static inline int evokm_open(evokm_plan *plan, const void *bytes, size_t size) {
+    const evokm_layout *at = &plan->layout;
+    if (size < sizeof *at) return -1;
+    memcpy(&plan->layout, bytes, sizeof *at);
+    if (at->format != EVOKM_FORMAT || at->inputs < 1 || at->outputs < 1 ||
+        at->inputs > EVOKM_CHANNELS || at->outputs > EVOKM_CHANNELS ||
+        !evokm_within(0, at->numbers, EVOKM_LONGEST) || !evokm_within(0, at->work, EVOKM_LONGEST) ||
+        !evokm_within(0, at->quick, at->steps) || !evokm_within(0, at->inputs, at->work) ||
+        !evokm_within(at->scores, at->columns, at->work) ||
+        !evokm_within(at->variances, at->columns, at->work) ||
+        !evokm_within(at->degrees, at->checks, at->work) ||
+        size != sizeof *at + (uint64_t)at->numbers * sizeof(double) +
+                    (uint64_t)at->outputs * sizeof(evokm_output) +
+                    (uint64_t)at->steps * sizeof(evokm_step))
+        return -1;
+    plan->data = (const double *)bytes + sizeof *at / sizeof(double);
+    plan->output = (const evokm_output *)(const void *)(plan->data + at->numbers);
+    plan->step = (const evokm_step *)(const void *)(plan->output + at->outputs);
+    for (const evokm_output *o = plan->output; o < plan->output + at->outputs; o++) {
+        const int32_t width = o->period > 0 ? 2 : o->classes > 2 ? o->classes : 1;
+        if (!evokm_within(o->score, width, at->columns) ||
+            !evokm_within(o->values, o->classes, at->numbers))
+            return -1;
+    }
+    for (int32_t i = 0; i < at->steps; i++)
+        if (!evokm_sound_step(plan, plan->step + i)) return -1;
+    return 0;
+}
+
+#endif

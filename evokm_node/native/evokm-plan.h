@@ -1,0 +1,276 @@
+/* Runs a plan: a model as a list of vector steps over one work array, which starts with x.
+   C99 that also builds as C++. It allocates nothing, takes no lock and makes no system call. */
+#ifndef EVOKM_PLAN_H
+#define EVOKM_PLAN_H
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "evokm-chain.h"
+
+enum { EVOKM_FORMAT = 1, EVOKM_LANES = 8 };
+
+enum {
+    EVOKM_GATHER,   /* out[i] = work[data[i]] * data[n + i] + data[2 n + i] */
+    EVOKM_MATRIX,   /* out = offsets + a M, for a of length `rows`; M is upper triangular if b */
+    EVOKM_DOT,      /* out[0] = a . b, for both of length `rows` */
+    EVOKM_CHAIN,    /* the regressor of `rows` joints at the state a; b is the sensor */
+    EVOKM_ADD,      /* the rest work on each of n elements of a, or of a and b */
+    EVOKM_MULTIPLY,
+    EVOKM_DIVIDE,
+    EVOKM_ATAN2,
+    EVOKM_EXP,
+    EVOKM_TANH,
+    EVOKM_SIN,
+    EVOKM_POSITIVE
+};
+
+/* out, a and b are places in the work array, and data is one in the plan's numbers. */
+typedef struct { int32_t op, out, n, a, b, rows, data; } evokm_step;
+
+typedef struct {
+    double period, start;    /* of an angle, whose scores are its sine and its cosine */
+    double threshold;        /* between two classes */
+    double low, high;        /* it is clamped to these */
+    double fallback;         /* and if it `fades`, it goes to this where x is novel */
+    int32_t score;           /* the first of its scores */
+    int32_t classes, values; /* how many it has, and where in the data their values are */
+    int32_t fades;
+} evokm_output;
+
+typedef struct {
+    int32_t format, inputs, outputs;
+    int32_t work, numbers;             /* the lengths of the work array and of the data */
+    int32_t quick, steps;              /* the steps that give the scores, and all of them */
+    int32_t columns, scores, variances; /* the count of scores, their place, and their variances' */
+    int32_t checks, degrees;           /* likewise the degrees of novelty: above 1 is novel */
+    int32_t unused[4];
+} evokm_layout;
+
+typedef struct {
+    evokm_layout layout;
+    const double *data;
+    const evokm_output *output;
+    const evokm_step *step;
+} evokm_plan;
+
+/* Loops over the lanes have a fixed length, so that compilers vectorise them even at -O2. */
+#if defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 8)
+#define EVOKM_EACH_LANE _Pragma("GCC unroll 8") for (int l = 0; l < EVOKM_LANES; l++)
+#else
+#define EVOKM_EACH_LANE for (int l = 0; l < EVOKM_LANES; l++)
+#endif
+
+/* A matrix is stored as panels of eight columns: their offsets, then the rows that are not zero. */
+static inline int32_t evokm_panel_rows(const evokm_step *s, int32_t column) {
+    return s->b && column + EVOKM_LANES < s->rows ? column + EVOKM_LANES : s->rows;
+}
+
+static inline void evokm_matrix(const evokm_step *s, const double *m, double offsets,
+                                double *work) {
+    const double *a = work + s->a;
+    for (int32_t column = 0; column < s->n; column += EVOKM_LANES) {
+        const int32_t rows = evokm_panel_rows(s, column);
+        double even[EVOKM_LANES], odd[EVOKM_LANES] = {0}, *out = work + s->out + column;
+        int32_t r = 0;
+        EVOKM_EACH_LANE even[l] = offsets * m[l];
+        for (m += EVOKM_LANES; r + 1 < rows; r += 2, m += 2 * EVOKM_LANES) {
+            EVOKM_EACH_LANE even[l] += a[r] * m[l];
+            EVOKM_EACH_LANE odd[l] += a[r + 1] * m[EVOKM_LANES + l];
+        }
+        for (; r < rows; r++, m += EVOKM_LANES) { EVOKM_EACH_LANE even[l] += a[r] * m[l]; }
+        EVOKM_EACH_LANE out[l] = even[l] + odd[l];
+    }
+}
+
+static inline double evokm_dot(const double *a, const double *b, int32_t n) {
+    double lanes[EVOKM_LANES] = {0}, sum = 0;
+    for (; n >= EVOKM_LANES; n -= EVOKM_LANES, a += EVOKM_LANES, b += EVOKM_LANES) {
+        EVOKM_EACH_LANE lanes[l] += a[l] * b[l];
+    }
+    for (int32_t i = 0; i < n; i++) sum += a[i] * b[i];
+    EVOKM_EACH_LANE sum += lanes[l];
+    return sum;
+}
+
+#define EVOKM_EACH(target, value) for (int32_t i = 0; i < n; i++) target[i] = (value); break
+
+static inline void evokm_run(const evokm_plan *plan, const double *x, int32_t steps, double *work) {
+    for (int32_t i = 0; i < plan->layout.inputs; i++) work[i] = x[i];
+    for (const evokm_step *s = plan->step; s < plan->step + steps; s++) {
+        const double *data = plan->data + s->data, *a = work + s->a;
+        const int32_t n = s->n, b = s->b;
+        double *out = work + s->out;
+        switch (s->op) {
+        case EVOKM_GATHER: EVOKM_EACH(out, work[(int32_t)data[i]] * data[n + i] + data[2 * n + i]);
+        case EVOKM_MATRIX: evokm_matrix(s, data, 1, work); break;
+        case EVOKM_DOT: *out = evokm_dot(a, work + b, s->rows); break;
+        case EVOKM_CHAIN: evokm_chain(data, s->rows, b, a, out); break;
+        case EVOKM_ADD: EVOKM_EACH(out, a[i] + work[b + i]);
+        case EVOKM_MULTIPLY: EVOKM_EACH(out, a[i] * work[b + i]);
+        case EVOKM_DIVIDE: EVOKM_EACH(out, a[i] / work[b + i]);
+        case EVOKM_ATAN2: EVOKM_EACH(out, atan2(a[i], work[b + i]));
+        case EVOKM_EXP: EVOKM_EACH(out, exp(a[i]));
+        case EVOKM_TANH: EVOKM_EACH(out, tanh(a[i]));
+        case EVOKM_SIN: EVOKM_EACH(out, sin(a[i]));
+        default: EVOKM_EACH(out, a[i] < 0 ? 0 : a[i]);
+        }
+    }
+}
+
+/* An output's value, and its slopes by the one or two scores that decide it. */
+typedef struct { double value, slope[2]; int32_t score[2]; } evokm_reading;
+
+static inline double evokm_wrap(double angle, double start, double period) {
+    return angle - period * floor((angle - start) / period);
+}
+
+static inline evokm_reading evokm_read(const evokm_plan *plan, const evokm_output *o,
+                                       const double *work) {
+    const double *score = work + plan->layout.scores + o->score;
+    evokm_reading r = {score[0], {1, 0}, {o->score, o->score}};
+    if (o->period > 0) {
+        const double turn = o->period / 6.283185307179586;
+        const double radius = fmax(score[0] * score[0] + score[1] * score[1], 1e-12);
+        r.value = evokm_wrap(atan2(score[0], score[1]) * turn, o->start, o->period);
+        r.slope[0] = turn * score[1] / radius;
+        r.slope[1] = -turn * score[0] / radius;
+        r.score[1]++;
+    } else if (o->classes > 2) {
+        int32_t winner = 0;
+        for (int32_t c = 1; c < o->classes; c++) winner = score[c] > score[winner] ? c : winner;
+        r.value = plan->data[o->values + winner];
+        r.score[0] += winner;
+    } else if (o->classes) {
+        r.value = plan->data[o->values + (score[0] > o->threshold ? o->classes - 1 : 0)];
+    }
+    return r;
+}
+
+/* A share of the way from a to b: the short way for an angle, and at half for a class. */
+static inline double evokm_between(const evokm_output *o, double a, double b, double share) {
+    if (o->classes) return share < 0.5 ? a : b;
+    if (!(o->period > 0)) return a + share * (b - a);
+    return evokm_wrap(a + share * evokm_wrap(b - a, -o->period / 2, o->period), o->start, o->period);
+}
+
+static inline double evokm_clamp(double value, double low, double high) {
+    return value < low ? low : value > high ? high : value;
+}
+
+static inline int evokm_finite(const double *values, int32_t n) {
+    for (int32_t i = 0; i < n; i++)
+        if (!isfinite(values[i])) return 0;
+    return 1;
+}
+
+/* The greatest degree of novelty, after all steps have run. */
+static inline double evokm_novelty(const evokm_plan *plan, const double *work) {
+    double most = 0;
+    for (int32_t i = 0; i < plan->layout.checks; i++) {
+        const double degree = fabs(work[plan->layout.degrees + i]);
+        most = degree > most ? degree : most;
+    }
+    return most;
+}
+
+/* Returns 0, or 1 if x is novel. If x is not finite, or so far out that the kernel overflows, it
+   returns -1 and leaves y and std alone. std may be NULL. work holds layout.work numbers. */
+static inline int evokm_predict(const evokm_plan *plan, const double *x, double *y, double *std,
+                                double *work) {
+    const evokm_layout *at = &plan->layout;
+    const double *variance = work + at->variances;
+    if (!evokm_finite(x, at->inputs)) return -1;
+    evokm_run(plan, x, at->steps, work);
+    if (!evokm_finite(work + at->scores, at->columns) || !evokm_finite(variance, at->columns))
+        return -1;
+    const double novelty = evokm_novelty(plan, work);
+    for (int32_t i = 0; i < at->outputs; i++) {
+        const evokm_output *o = plan->output + i;
+        evokm_reading r = evokm_read(plan, o, work);
+        if (o->fades && novelty > 1)
+            r.value = evokm_between(o, r.value, o->fallback, evokm_clamp(novelty - 1, 0, 1));
+        y[i] = evokm_clamp(r.value, o->low, o->high);
+        if (std)
+            std[i] = sqrt(variance[r.score[0]] * r.slope[0] * r.slope[0] +
+                          variance[r.score[1]] * r.slope[1] * r.slope[1]);
+    }
+    return novelty > 1;
+}
+
+/* The answer a share of the way from one plan's to another's, for the same channels. work holds
+   the longer of their work arrays, and two more numbers for each output. */
+static inline int evokm_blend(const evokm_plan *from, const evokm_plan *to, double share,
+                              const double *x, double *y, double *std, double *work) {
+    const int32_t n = to->layout.outputs;
+    double *old_y = work, *old_std = work + n, *rest = work + 2 * n;
+    const int before = from && share < 1 ? evokm_predict(from, x, old_y, old_std, rest) : -1;
+    const int after = evokm_predict(to, x, y, std, rest);
+    if (before < 0 || after < 0) return after;
+    for (int32_t i = 0; i < n; i++) {
+        const evokm_output *o = to->output + i;
+        y[i] = evokm_clamp(evokm_between(o, old_y[i], y[i], share), o->low, o->high);
+        if (std) std[i] = old_std[i] + share * (std[i] - old_std[i]);
+    }
+    return before | after;
+}
+
+/* The chain's slopes along one direction of its state, by central differences. */
+static inline void evokm_chain_slopes(const evokm_step *s, const double *body, const double *state,
+                                      const double *direction, double *out) {
+    double shifted[3 * EVOKM_JOINTS], below[10 * EVOKM_JOINTS * EVOKM_JOINTS];
+    const int32_t size = 3 * s->rows;
+    const double step = 1e-5 / (sqrt(evokm_dot(direction, direction, size)) + 1e-100);
+    for (int side = 0; side < 2; side++) {
+        for (int32_t i = 0; i < size; i++) shifted[i] = state[i] + (side ? step : -step) * direction[i];
+        evokm_chain(body, s->rows, s->b, shifted, side ? out : below);
+    }
+    for (int32_t i = 0; i < s->n; i++) out[i] = (out[i] - below[i]) / (2 * step);
+}
+
+/* Carries the slopes of x through the steps that give the scores: forward differentiation. */
+static inline void evokm_run_slopes(const evokm_plan *plan, const double *work, double *slopes) {
+    for (const evokm_step *s = plan->step; s < plan->step + plan->layout.quick; s++) {
+        const double *data = plan->data + s->data, *a = work + s->a, *da = slopes + s->a;
+        const int32_t n = s->n, other = s->op == EVOKM_CHAIN ? 0 : s->b;
+        const double *b = work + other, *db = slopes + other, *value = work + s->out;
+        double *out = slopes + s->out;
+        switch (s->op) {
+        case EVOKM_GATHER: EVOKM_EACH(out, slopes[(int32_t)data[i]] * data[n + i]);
+        case EVOKM_MATRIX: evokm_matrix(s, data, 0, slopes); break;
+        case EVOKM_DOT: *out = evokm_dot(da, b, s->rows) + evokm_dot(a, db, s->rows); break;
+        case EVOKM_CHAIN: evokm_chain_slopes(s, data, a, da, out); break;
+        case EVOKM_ADD: EVOKM_EACH(out, da[i] + db[i]);
+        case EVOKM_MULTIPLY: EVOKM_EACH(out, da[i] * b[i] + a[i] * db[i]);
+        case EVOKM_DIVIDE: EVOKM_EACH(out, (da[i] - value[i] * db[i]) / b[i]);
+        case EVOKM_ATAN2: EVOKM_EACH(out, (b[i] * da[i] - a[i] * db[i]) / (a[i] * a[i] + b[i] * b[i]));
+        case EVOKM_EXP: EVOKM_EACH(out, value[i] * da[i]);
+        case EVOKM_TANH: EVOKM_EACH(out, (1 - value[i] * value[i]) * da[i]);
+        case EVOKM_SIN: EVOKM_EACH(out, cos(a[i]) * da[i]);
+        default: EVOKM_EACH(out, a[i] < 0 ? 0 : da[i]);
+        }
+    }
+}
+
+/* The model's Jacobian (outputs, inputs), before any clamp or fallback. Returns 0, or -1 if it or
+   x is not finite. work holds twice layout.work numbers. */
+static inline int evokm_jacobian(const evokm_plan *plan, const double *x, double *jacobian,
+                                 double *work) {
+    const evokm_layout *at = &plan->layout;
+    double *slopes = work + at->work;
+    if (!evokm_finite(x, at->inputs)) return -1;
+    evokm_run(plan, x, at->quick, work);
+    for (int32_t j = 0; j < at->inputs; j++) {
+        for (int32_t i = 0; i < at->inputs; i++) slopes[i] = i == j;
+        evokm_run_slopes(plan, work, slopes);
+        for (int32_t i = 0; i < at->outputs; i++) {
+            const evokm_reading r = evokm_read(plan, plan->output + i, work);
+            jacobian[i * at->inputs + j] = r.slope[0] * slopes[at->scores + r.score[0]] +
+                                           r.slope[1] * slopes[at->scores + r.score[1]];
+        }
+    }
+    return evokm_finite(jacobian, at->outputs * at->inputs) ? 0 : -1;
+}
+
+#endif

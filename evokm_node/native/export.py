@@ -1,0 +1,130 @@
+"""Writes a plan and its evaluator as C99, for `evokm compile`."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from evokm_node.errors import check
+from evokm_node.native.build import HERE
+from evokm_node.native.plan import Plan
+
+_EVALUATOR = ("evokm-chain.h", "evokm-plan.h")
+# With the folder on the include path, NAME.h would hide the system's header of that name.
+_TAKEN = """alloca assert complex ctype endian errno evokm features fenv float inttypes iso646
+limits locale math pthread sched setjmp signal stdalign stdarg stdatomic stdbool stddef stdint stdio
+stdlib string strings tgmath threads time uchar unistd wchar wctype zlib zmq"""
+
+
+def sources(
+    plan: Plan, name: str, inputs: Sequence[str], outputs: Sequence[str], version: int
+) -> dict[str, str]:
+    """File names and their text."""
+    check(
+        re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,47}", name),
+        f"the name must be a letter and up to 47 letters, digits and _, not {name!r:.60}",
+    )
+    check(name.lower() not in _TAKEN.split(), f"the name {name} is taken in C: choose another")
+    own = {
+        f"{name}.h": _header(plan, name, version),
+        f"{name}.c": _body(plan, name, inputs, outputs),
+    }
+    return own | _copies(*_EVALUATOR)
+
+
+def follower() -> dict[str, str]:
+    return _copies(*_EVALUATOR, "evokm-open.h", "evokm-follower.hpp")
+
+
+def _copies(*files: str) -> dict[str, str]:
+    return {file: (HERE / file).read_text("ascii") for file in files}
+
+
+def _header(plan: Plan, name: str, version: int) -> str:
+    upper, kilobytes = name.upper(), -(-plan.layout.work // 128)
+    return f"""\
+/* Written by `evokm compile`. It needs only libm, and any number of threads may call it. */
+#ifndef {name}_EVOKM_MODEL_H
+#define {name}_EVOKM_MODEL_H
+
+#define {upper}_INPUTS {plan.layout.inputs}
+#define {upper}_OUTPUTS {plan.layout.outputs}
+#define {upper}_VERSION {version}
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+extern const char *const {name}_input_names[{upper}_INPUTS];
+extern const char *const {name}_output_names[{upper}_OUTPUTS];
+
+/* Returns 0, or 1 if x is novel, or -1 if it is not finite. std may be NULL.
+   After -1, y and std are as they were. It takes about {kilobytes + 1} kB of stack. */
+int {name}_predict(const double *x, double *y, double *std);
+
+/* Fills in jacobian[outputs][inputs], row by row. Returns 0, or -1 if x is not finite.
+   It takes about {2 * kilobytes + 22} kB of stack. */
+int {name}_jacobian(const double *x, double *jacobian);
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+
+def _body(plan: Plan, name: str, inputs: Sequence[str], outputs: Sequence[str]) -> str:
+    def rows(table: Iterable[Iterable[float]]) -> str:
+        return "".join(f"    {{{', '.join(map(repr, row))}}},\n" for row in table)
+
+    numbers = [*map(repr, plan.data.tolist())]
+    lines = (", ".join(numbers[at : at + 4]) for at in range(0, len(numbers), 4))
+    data, layout = "".join(f"    {line},\n" for line in lines), ", ".join(map(str, plan.layout))
+    return f"""\
+/* Written by `evokm compile`. */
+#include "{name}.h"
+
+#include "evokm-plan.h"
+
+const char *const {name}_input_names[] = {{
+{_strings(inputs)}}};
+
+const char *const {name}_output_names[] = {{
+{_strings(outputs)}}};
+
+static const evokm_output outputs[] = {{
+{rows(plan.outputs.tolist())}}};
+
+static const evokm_step steps[] = {{
+{rows(plan.steps.tolist())}}};
+
+#ifdef __GNUC__
+__attribute__((aligned(64)))
+#endif
+static const double data[] = {{
+{data}}};
+
+static const evokm_plan plan = {{
+    {{{layout}, {{0}}}}, data, outputs, steps}};
+
+int {name}_predict(const double *x, double *y, double *std) {{
+    double work[{plan.layout.work}];
+    return evokm_predict(&plan, x, y, std, work);
+}}
+
+int {name}_jacobian(const double *x, double *jacobian) {{
+    double work[2 * {plan.layout.work}];
+    return evokm_jacobian(&plan, x, jacobian, work);
+}}
+"""
+
+
+def _strings(names: Sequence[str]) -> str:
+    """Every byte that could mean something in C is written as an octal escape."""
+
+    def escaped(name: str) -> str:
+        return re.sub(rb"[^\w .-]", lambda m: b"\\%03o" % m[0][0], name.encode()).decode()
+
+    return textwrap.indent("".join(f'"{escaped(name)}",\n' for name in names), "    ")
