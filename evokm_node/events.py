@@ -19,6 +19,21 @@ def jsonable(value: Any, depth: int = 0) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def condition(status: dict[str, Any]) -> str:
+    """A mapping's state in plain words: the most pressing of the things that hold."""
+    silent, state = status.get("pairing", {}).get("silent"), status.get("state")
+    conditions = {
+        "disk trouble": status.get("storage"),
+        "paused": status.get("paused"),
+        "sensors silent": silent,
+        "sensor fault": state == "fault",
+        "contact": state == "contact",
+        "adapting": state == "adapting",
+        "healthy": status["version"],
+    }
+    return next((words for words, holds in conditions.items() if holds), "learning")
+
+
 def describe(event: dict[str, Any]) -> str:
     kind, reason = event["event"], event.get("reason")
     sizes = ", ".join(f"{name} {ratio:.1f}×" for name, ratio in event.get("outputs", {}).items())
@@ -49,6 +64,8 @@ def describe(event: dict[str, Any]) -> str:
     if kind in ("clock_skew", "input_stale"):
         subject = event.get("source") or ", ".join(event["channels"])
         return f"{kind.replace('_', ' ')} in {subject}: {reason}"
+    if kind == "connection_refused":
+        return f"{event['port']} closed the connection from {event['source']}: {reason}"
     if kind == "job_started":
         return f"{event['job']} started on {event['rows']} rows ({reason})"
     if kind in ("promoted", "refused"):

@@ -5,7 +5,6 @@ Needs the bench extra and EVOKM_DATA. The parts are the functions in `PARTS`.
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import subprocess
@@ -13,7 +12,7 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import msgpack
@@ -22,70 +21,24 @@ import zmq
 from threadpoolctl import threadpool_limits
 
 import accuracy
+import closed_loop
 from evokm_node import tune
 from evokm_node.simulation.robot import DAMAGES, Robot
-from live import EVOKM, Node, feed, free_endpoint, until
+from latency import (
+    ICUB,
+    PEERS,
+    as_lists,
+    bare,
+    compiled,
+    during_a_search,
+    echo,
+    icub,
+    round_trip,
+    stalls,
+    trip,
+)
+from live import EVOKM, Node, feed, until
 from recordings import data, nmse
-
-PEERS = [sys.executable, str(Path(__file__).with_name("peers.py"))]
-ICUB = {"inputs": 12, "outputs": 6}
-CONTEXT = zmq.Context()
-
-
-def icub(part: str) -> list[np.ndarray]:
-    return np.hsplit(np.loadtxt(data(f"icub/icubdyn_{part}.dat")), [12])
-
-
-def as_lists(x: np.ndarray, y: np.ndarray) -> list[tuple[list[float], list[float]]]:
-    return [*zip(x.tolist(), y.tolist(), strict=True)]
-
-
-def bare(endpoint: str, kind: int = zmq.REQ) -> zmq.Socket:
-    sock = CONTEXT.socket(kind)
-    sock.linger, sock.rcvtimeo = 0, 30_000
-    sock.connect(endpoint)
-    return sock
-
-
-def trip(sock: zmq.Socket, x: list[float]) -> float:
-    began = time.perf_counter()
-    sock.send(msgpack.packb({"x": x}))
-    assert msgpack.unpackb(sock.recv()).get("ok", True)
-    return time.perf_counter() - began
-
-
-@contextlib.contextmanager
-def echo() -> Iterator[zmq.Socket]:
-    with subprocess.Popen([*PEERS, "echo", endpoint := free_endpoint()]) as process:
-        try:
-            yield bare(endpoint)
-        finally:
-            process.kill()
-
-
-def side_by_side(sockets: list[zmq.Socket], rows: list[list[float]]) -> np.ndarray:
-    """Round trips in µs, taking turns in short runs so that both meet the same machine."""
-    runs = [
-        [[trip(s, x) for x in rows[at : at + 200]] for s in sockets]
-        for at in [*range(0, 5000, 200)] * 8
-    ]
-    return 1e6 * np.hstack(runs[2:])
-
-
-def latency(folder: Path) -> None:
-    mappings = {"reaching": ICUB, "busy": ICUB | {"tuning": {"evaluations": 10**7}}}
-    with Node(folder, mappings=mappings) as node, echo() as peer:
-        feed(node.start().client(), *icub("train"), batch=2000)
-        sockets, rows = [bare(node.endpoint("reaching/predict:io")), peer], icub("test")[0].tolist()
-        ours, theirs = np.median(side_by_side(sockets, rows), axis=1)
-        print(f"round trip, median: {ours:.0f} µs, echo {theirs:.0f} µs: {ours / theirs:.2f} times")
-        busy = node.client("busy")
-        busy.train(*icub("train"))
-        until(lambda: (busy.status()["search"] or {}).get("evaluations"))
-        ours, theirs = np.quantile(side_by_side(sockets, rows), 0.99, axis=1)
-        print(
-            f"p99 during a search: {ours:.0f} µs, echo {theirs:.0f} µs: {ours / theirs:.2f} times"
-        )
 
 
 def control_loop(folder: Path) -> None:
@@ -160,6 +113,11 @@ def gaussian_process(folder: Path) -> None:
 def dynamics(folder: Path) -> None:
     """Beside the UR10e's factory model and Pinocchio's least squares."""
     accuracy.factory()
+
+
+def feed_forward(folder: Path) -> None:
+    for seed in range(3):
+        closed_loop.compare(seed)
 
 
 def throughput(folder: Path) -> None:
@@ -273,7 +231,11 @@ def start_up(folder: Path) -> None:
 
 PARTS: list[Callable[[Path], None]] = [
     dynamics,
-    latency,
+    round_trip,
+    during_a_search,
+    stalls,
+    compiled,
+    feed_forward,
     control_loop,
     in_process,
     tuning,

@@ -36,11 +36,13 @@ def arm(payload: float) -> mujoco.MjModel:
     xml, place = "", (0, 0, 0)
     for axis, link, mass, size in zip(AXES, LINKS, MASSES, SIZE, strict=True):
         xml += f"""<body pos="{_text(place)}">
-            <joint axis="{axis}" armature="{0.5 * size}" damping="{2 * size}" frictionloss="{size}"/>
+            <joint axis="{axis}" armature="{size / 2}" damping="{2 * size}" frictionloss="{size}"/>
             <geom type="capsule" size="0.05" fromto="0 0 0 {_text(link)}" mass="{mass}"/>"""
         place = link
     xml += f'<geom size="0.04" pos="0.02 0.12 0" mass="{payload}"/>' + "</body>" * len(AXES)
-    options = '<option timestep="0.001" integrator="implicitfast"><flag contact="disable"/></option>'
+    options = (
+        '<option timestep="0.001" integrator="implicitfast"><flag contact="disable"/></option>'
+    )
     return mujoco.MjModel.from_xml_string(f"<mujoco>{options}<worldbody>{xml}</worldbody></mujoco>")
 
 

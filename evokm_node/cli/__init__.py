@@ -12,7 +12,10 @@ from evokm_node.errors import EvokmError, MissingExtraError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    args = build().parse_args(arguments)
+    words = [*(sys.argv[1:] if arguments is None else arguments)]
+    ours = words.index("--ros-args") if words[:1] == ["ros"] and "--ros-args" in words else None
+    args = build().parse_args(words[:ours])
+    args.ros_args = words[ours:] if ours else []
     # We run one BLAS thread to a task. Said before NumPy loads, that also saves starting the rest.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from evokm_ports import PortError

@@ -63,6 +63,13 @@ def _running(commands: Any) -> None:
     p.add_argument("--check", action="store_true", help="only check the configuration")
 
     p = command(
+        commands, "ros", "ros:run", "bridge a node to ROS 2, in a Python that has rclpy",
+        "ros configs/ros-arm.yaml", "ros arm.yaml --ros-args -r __ns:=/left -p use_sim_time:=true",
+    )  # fmt: skip
+    p.add_argument("config", type=Path)
+    p.add_argument("--keys", type=Path, metavar="FILE", help="default: $EVOKM_KEYS, or the node's")
+
+    p = command(
         commands, "replay", "replay:run", "send recordings to a live node, and report its error",
         "replay arm.csv --inputs 2-5 --outputs 6-8",
         "replay arm/ --inputs 1-4 --targets head/ --outputs 1-3 --realtime",
@@ -153,6 +160,7 @@ def _offline(commands: Any) -> None:
         commands, "init", "init:run", "print a configuration for a recording or for live ports",
         "init arm.csv --inputs 2-5 --outputs 6-8 > robot.yaml",
         "init --input-port /arm/state:o --target-port /head/state:o > robot.yaml",
+        "init --topic /joint_states --inputs position,velocity --outputs effort > robot.yaml",
     )  # fmt: skip
     p.add_argument("data", type=Path, nargs="?")
     p.add_argument("--input-port", metavar="PORT", help="a live output port with the inputs")

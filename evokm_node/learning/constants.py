@@ -3,6 +3,7 @@
 # Time
 USUAL_INTERVAL = 0.02  # of rows without stamps, or whose stamps do not advance
 LONGEST_INTERVAL = 1.0  # a pause between two rows says nothing about what happened in it
+SPACING = 0.01  # nearer rows are copies, of which a context with a full window learns one
 BLOCK_SECONDS, BLOCK_ROWS = 1.0, 500  # a block's rows are scored by the model from before it
 STEP = 50  # rows handled at once, so that predictions are answered in between
 SNAPSHOTS = 8  # earlier states of the online model, to which it can be wound back

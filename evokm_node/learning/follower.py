@@ -38,7 +38,7 @@ from evokm_node.learning.phases import TRANSITIONS, Phase, Trigger
 from evokm_node.learning.prequential import PrequentialError, Residuals
 from evokm_node.learning.readings import Ranges
 from evokm_node.learning.residuals import Alarm, Noise, ResidualTest, Scored
-from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout, intervals
+from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout, intervals, spaced_out
 from evokm_node.learning.samples import Rest, SampleFilter
 from evokm_node.learning.schedule import Schedule
 from evokm_node.learning.settings import Learning
@@ -241,8 +241,11 @@ class Follower:
         alarm = self._test.observe(scored, steps, moving)
         end = alarm.at + 1 if alarm else len(steps)
         rows, moving = scored.rows[:end], moving[:end]
-        self._keep(rows, moving | (rows[:, NUMBER] >= alarm.onset) if alarm else moving)
-        self._bank.current.schedule.novel += int(scored.novel[:end][moving].sum())
+        context, doubted = self._bank.current, rows[:, NUMBER] >= (alarm.onset if alarm else np.inf)
+        room = context.schedule.rows + moving.cumsum() <= context.window.capacity
+        news = doubted | room | ~moving | spaced_out(rows[:, TIME], steps[:end])
+        self._keep(rows[news], (moving | doubted)[news])
+        context.schedule.novel += int(scored.novel[:end][moving & news].sum())
         online.calibrate(scored[:end], steps[:end] * moving)
         if alarm:
             self._reach(rows[-1])

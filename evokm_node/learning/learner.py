@@ -123,6 +123,11 @@ class Learner(Follower):
         self._samples.hurry()
         context.schedule.owe(Reason.REQUEST)
 
+    def use_urdf(self, path: str, joints: str | None, search: bool) -> None:
+        self._tuning = dataclasses.replace(self._tuning, urdf=path, urdf_joints=joints)
+        if search and self.serving:
+            self._bank.current.schedule.owe(Reason.REQUEST)
+
     def cancel(self) -> bool:
         """Drop the running job and any search that is owed. Returns whether there was one."""
         schedule, challenge = self._bank.current.schedule, self._challenge

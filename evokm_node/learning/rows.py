@@ -11,7 +11,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
-from evokm_node.learning.constants import LONGEST_INTERVAL, USUAL_INTERVAL
+from evokm_node.learning.constants import LONGEST_INTERVAL, SPACING, USUAL_INTERVAL
 from evokm_node.machines.coding import Channel, Label
 
 NUMBER, TIME, VALUES = 0, 1, slice(2, None)  # t is NaN where the sender gave none
@@ -104,3 +104,8 @@ class Queue:
 
     def peek(self) -> Array:
         return np.concatenate([self._empty, *self._parts])
+
+
+def spaced_out(t: Array, steps: Array) -> Array:
+    """(n,): the first row of each SPACING, or every row if they come about as seldom."""
+    return np.asarray((steps > 0.75 * SPACING) | (t // SPACING != (t - steps) // SPACING))

@@ -29,6 +29,11 @@ static inline int evokm_sound_step(const evokm_plan *plan, const evokm_step *s) 
         for (written = 0; written < n; written += EVOKM_LANES)
             data += EVOKM_LANES * (1 + (int64_t)evokm_panel_rows(s, (int32_t)written));
         break;
+    case EVOKM_WEIGH:
+        written = 1;
+        read = s->rows;
+        data = read + 1;
+        break;
     case EVOKM_DOT:
         written = 1;
         read = s->rows;

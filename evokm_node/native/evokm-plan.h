@@ -14,6 +14,7 @@ enum { EVOKM_FORMAT = 1, EVOKM_LANES = 8 };
 enum {
     EVOKM_GATHER,   /* out[i] = work[data[i]] * data[n + i] + data[2 n + i] */
     EVOKM_MATRIX,   /* out = offsets + a M, for a of length `rows`; M is upper triangular if b */
+    EVOKM_WEIGH,    /* out[0] = a . data + data[rows], for a of length `rows` */
     EVOKM_DOT,      /* out[0] = a . b, for both of length `rows` */
     EVOKM_CHAIN,    /* the regressor of `rows` joints at the state a; b is the sensor */
     EVOKM_ADD,      /* the rest work on each of n elements of a, or of a and b */
@@ -58,8 +59,10 @@ typedef struct {
 /* Loops over the lanes have a fixed length, so that compilers vectorise them even at -O2. */
 #if defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 8)
 #define EVOKM_EACH_LANE _Pragma("GCC unroll 8") for (int l = 0; l < EVOKM_LANES; l++)
+#define EVOKM_KEEP_ORDER __asm__("") /* or GCC vectorises across the rows too, with shuffles */
 #else
 #define EVOKM_EACH_LANE for (int l = 0; l < EVOKM_LANES; l++)
+#define EVOKM_KEEP_ORDER
 #endif
 
 /* A matrix is stored as panels of eight columns: their offsets, then the rows that are not zero. */
@@ -78,8 +81,12 @@ static inline void evokm_matrix(const evokm_step *s, const double *m, double off
         for (m += EVOKM_LANES; r + 1 < rows; r += 2, m += 2 * EVOKM_LANES) {
             EVOKM_EACH_LANE even[l] += a[r] * m[l];
             EVOKM_EACH_LANE odd[l] += a[r + 1] * m[EVOKM_LANES + l];
+            EVOKM_KEEP_ORDER;
         }
-        for (; r < rows; r++, m += EVOKM_LANES) { EVOKM_EACH_LANE even[l] += a[r] * m[l]; }
+        if (r < rows) {
+            EVOKM_EACH_LANE even[l] += a[r] * m[l];
+            m += EVOKM_LANES;
+        }
         EVOKM_EACH_LANE out[l] = even[l] + odd[l];
     }
 }
@@ -94,6 +101,11 @@ static inline double evokm_dot(const double *a, const double *b, int32_t n) {
     return sum;
 }
 
+/* Exact to 1e-16 of 1, and several times as fast as libm's. */
+static inline double evokm_tanh(double x) {
+    return x > 20 ? 1 : x < -20 ? -1 : 1 - 2 / (exp(2 * x) + 1);
+}
+
 #define EVOKM_EACH(target, value) for (int32_t i = 0; i < n; i++) target[i] = (value); break
 
 static inline void evokm_run(const evokm_plan *plan, const double *x, int32_t steps, double *work) {
@@ -105,6 +117,7 @@ static inline void evokm_run(const evokm_plan *plan, const double *x, int32_t st
         switch (s->op) {
         case EVOKM_GATHER: EVOKM_EACH(out, work[(int32_t)data[i]] * data[n + i] + data[2 * n + i]);
         case EVOKM_MATRIX: evokm_matrix(s, data, 1, work); break;
+        case EVOKM_WEIGH: *out = evokm_dot(a, data, s->rows) + data[s->rows]; break;
         case EVOKM_DOT: *out = evokm_dot(a, work + b, s->rows); break;
         case EVOKM_CHAIN: evokm_chain(data, s->rows, b, a, out); break;
         case EVOKM_ADD: EVOKM_EACH(out, a[i] + work[b + i]);
@@ -112,7 +125,7 @@ static inline void evokm_run(const evokm_plan *plan, const double *x, int32_t st
         case EVOKM_DIVIDE: EVOKM_EACH(out, a[i] / work[b + i]);
         case EVOKM_ATAN2: EVOKM_EACH(out, atan2(a[i], work[b + i]));
         case EVOKM_EXP: EVOKM_EACH(out, exp(a[i]));
-        case EVOKM_TANH: EVOKM_EACH(out, tanh(a[i]));
+        case EVOKM_TANH: EVOKM_EACH(out, evokm_tanh(a[i]));
         case EVOKM_SIN: EVOKM_EACH(out, sin(a[i]));
         default: EVOKM_EACH(out, a[i] < 0 ? 0 : a[i]);
         }
@@ -239,6 +252,7 @@ static inline void evokm_run_slopes(const evokm_plan *plan, const double *work, 
         switch (s->op) {
         case EVOKM_GATHER: EVOKM_EACH(out, slopes[(int32_t)data[i]] * data[n + i]);
         case EVOKM_MATRIX: evokm_matrix(s, data, 0, slopes); break;
+        case EVOKM_WEIGH: *out = evokm_dot(da, data, s->rows); break;
         case EVOKM_DOT: *out = evokm_dot(da, b, s->rows) + evokm_dot(a, db, s->rows); break;
         case EVOKM_CHAIN: evokm_chain_slopes(s, data, a, da, out); break;
         case EVOKM_ADD: EVOKM_EACH(out, da[i] + db[i]);

@@ -13,7 +13,7 @@ from evokm_node.arrays import Array
 
 LANES = 8
 Op = IntEnum(
-    "Op", "GATHER MATRIX DOT CHAIN ADD MULTIPLY DIVIDE ATAN2 EXP TANH SIN POSITIVE", start=0
+    "Op", "GATHER MATRIX WEIGH DOT CHAIN ADD MULTIPLY DIVIDE ATAN2 EXP TANH SIN POSITIVE", start=0
 )
 
 
@@ -60,9 +60,11 @@ class Vector:
         (rows, n), (places, scale, offset) = matrix.shape, self.terms
         padded = np.zeros((1 + rows, n + -n % LANES))
         padded[0, :n], padded[1:, :n] = offset @ matrix, scale[:, None] * matrix
+        source = self.tape.at(places).stored()
+        if n == 1:
+            return self.tape.step(Op.WEIGH, 1, source, 0, rows, np.roll(padded[:, 0], -1))
         panels = padded.reshape(1 + rows, -1, LANES).swapaxes(0, 1)
         data = [own[: 1 + LANES * (p + 1)] for p, own in enumerate(panels)] if upper else [panels]
-        source = self.tape.at(places).stored()
         return self.tape.step(Op.MATRIX, n, source, upper, rows, np.concatenate(data, axis=None))
 
     def stored(self) -> int:

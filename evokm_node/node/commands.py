@@ -22,7 +22,7 @@ from evokm_ports.wire import Message, show
 READING = ("help", "status", "history", "trace", "versions", "model", "rows", "contexts")
 CHANGING = (
     *("retrain", "cancel", "pause", "resume", "pin", "unpin"),
-    *("rollback", "reset", "load", "save", "context", "rename", "forget"),
+    *("rollback", "reset", "load", "save", "context", "rename", "forget", "urdf"),
 )
 ALIASES = {"info": "status", "train": "retrain", "continue": "resume"}  # learningMachine's words
 PAGE = 400_000  # values in one reply of `rows`
@@ -173,6 +173,18 @@ class Commands:
         trainer = self._trainer(request)
         trainer.service.journal.save_model(_saved(request), trainer.model_message()["model"])
         return {}
+
+    def urdf(self, request: Request) -> Message:
+        """Take the arm's geometry from the URDF in `text`; `joints` may name its joints."""
+        text, joints = request.body.get("text"), request.body.get("joints")
+        if not isinstance(text, str) or not isinstance(joints, str | None):
+            raise PortError(
+                "bad_request", "'text' must hold a URDF, and 'joints' names with commas"
+            )
+        trainer = self._trainer(request)
+        changed = trainer.service.describe_robot(text, joints)
+        trainer.command(lambda learner: None)
+        return {"changed": changed}
 
     def _adopt(self, request: Request, model: Model, reason: str, origin: int = 0) -> Message:
         trainer = self._trainer(request)

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import difflib
-import math
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     SerializerFunctionWrapHandler,
     StrictInt,
@@ -36,63 +31,30 @@ from evokm_node.machines.coding import MAX_CHANNELS, Channel, numbered, with_der
 from evokm_node.machines.guard import Guard
 from evokm_node.machines.model import Model
 from evokm_node.node import yaml_text
+from evokm_node.node.ros_config import RosConfig, RosSource
+from evokm_node.node.sections import (
+    File,
+    Picks,
+    PortName,
+    Positive,
+    Seconds,
+    Section,
+    beside_file,
+    checked_by,
+)
 from evokm_node.text_files import read_text
 from evokm_node.tuning import urdf
 from evokm_node.tuning.settings import Tuning
-from evokm_ports import Keys, PortError, wire
+from evokm_ports import Keys, Network, wire
 from evokm_ports.sockets import default_name_server, split_endpoint
+from evokm_ports.transport import Transport
+from evokm_ports.yarp.bridge import Bridge
 
 MAX_BYTES = 1 << 20
 MAX_CENTRES = 300  # by default, since every prediction and update costs their square
 
 
-def _checked(check: Any) -> AfterValidator:
-    def validate(value: str) -> str:
-        try:
-            check(value)
-        except PortError as error:
-            raise ValueError(str(error)) from None
-        return value
-
-    return AfterValidator(validate)
-
-
-def _beside_file(path: Path, info: ValidationInfo) -> Path:
-    if "\0" in str(path):
-        raise ValueError("a path cannot hold NUL")
-    home = Path.home() / Path(*path.parts[1:]) if path.parts[:1] == ("~",) else path
-    return Path((info.context or {}).get("folder", ""), home)
-
-
-PortName = Annotated[str, Field(max_length=150), _checked(wire.port_name)]
-File = Annotated[Path, AfterValidator(_beside_file)]
-Positive = Annotated[float, Field(gt=0)]
-
-
-def _seconds(value: Any) -> Any:
-    with contextlib.suppress(ValueError, TypeError, OverflowError):
-        if value == "auto" or (type(value) is not bool and math.isfinite(value := float(value))):
-            return value
-    raise ValueError(f"must be seconds or auto, not {wire.show(value)}")
-
-
-Seconds = Annotated[float | Literal["auto"], BeforeValidator(_seconds)]
-Picks = Annotated[list[StrictInt | str], BeforeValidator(lambda v: v if type(v) is list else [v])]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_blanks(cls, value: Any) -> Any:
-        """A key with nothing after it takes its default."""
-        if isinstance(value, dict):
-            return {k: v for k, v in value.items() if v is not None or k not in cls.model_fields}
-        return value
-
-
-class ChannelConfig(_Section):
+class ChannelConfig(Section):
     name: Annotated[str, Field(min_length=1, max_length=255)]
     limits: tuple[float, float] | None = None
     period: Positive | None = None
@@ -105,7 +67,7 @@ class ChannelConfig(_Section):
         return limits
 
 
-class SourceConfig(_Section):
+class SourceConfig(Section):
     port: PortName | None = None  # without one: whichever port is connected from outside
     channels: Annotated[list[StrictInt | str], Field(min_length=1)] | None = None
     offset: Seconds = 0.0  # added to its stamps, to bring them onto the other sources' clock
@@ -131,7 +93,7 @@ def _sources(value: Any) -> Any:
 Sources = Annotated[list[SourceConfig], BeforeValidator(_sources)]
 
 
-class MappingConfig(_Section):
+class MappingConfig(Section):
     inputs: list[ChannelConfig]
     outputs: list[ChannelConfig]
     input_from: Sources = []
@@ -154,6 +116,7 @@ class MappingConfig(_Section):
     model: File | None = None
     follow: PortName | None = None
     yarp_prefix: PortName | None = None
+    ros: RosConfig | None = None
 
     @field_validator("inputs", "outputs", mode="before")
     @classmethod
@@ -203,7 +166,7 @@ class MappingConfig(_Section):
     @classmethod
     def _fitting(cls, tuning: Tuning, info: ValidationInfo) -> Tuning:
         if tuning.urdf:
-            tuning = dataclasses.replace(tuning, urdf=str(_beside_file(Path(tuning.urdf), info)))
+            tuning = dataclasses.replace(tuning, urdf=str(beside_file(Path(tuning.urdf), info)))
         if "outputs" in info.data:
             tuning.grouped(len(info.data["outputs"]))
         if tuning.preset:  # a window keeps its order, so here the folds do the shuffling
@@ -222,6 +185,8 @@ class MappingConfig(_Section):
                 raise SettingError("tuning.kernel", str(error)) from None
         if (self.tuning.joints or 0) > len(inputs):
             raise SettingError("tuning.joints", f"cannot exceed the {len(inputs)} inputs")
+        if self.ros:
+            self.ros.check(len(self.inputs), len(self.outputs))
         _ = self.guard
         return self
 
@@ -262,9 +227,9 @@ class MappingConfig(_Section):
         return tuple(groups)
 
 
-class Config(_Section):
+class Config(Section):
     name: PortName = "/evokm"
-    name_server: Annotated[str, _checked(split_endpoint)] = Field(
+    name_server: Annotated[str, checked_by(split_endpoint)] = Field(
         default_factory=default_name_server
     )
     state_dir: File = Field(Path("state"), validate_default=True)
@@ -272,7 +237,8 @@ class Config(_Section):
     keys: File | None = None
     insecure: bool = False
     yarp: bool = False
-    yarp_server: Annotated[str, _checked(split_endpoint)] | None = None
+    yarp_server: Annotated[str, checked_by(split_endpoint)] | None = None
+    yarp_version: Literal[3, 4] | None = None
     mappings: Annotated[
         dict[Annotated[str, Field(pattern=r"^\w[\w-]*$", max_length=64)], MappingConfig],
         Field(min_length=1, max_length=256),
@@ -282,6 +248,11 @@ class Config(_Section):
     @classmethod
     def _as_prefix(cls, name: str) -> str:
         return name.rstrip("/")
+
+    def transports(self, network: Network) -> list[Transport]:
+        """Those beside ZeroMQ that it asks for."""
+        server = split_endpoint(self.yarp_server) if self.yarp_server else None
+        return [Bridge(network, server, self.yarp_version)] if self.yarp else []
 
 
 def load(path: Path) -> Config:
@@ -342,6 +313,10 @@ def _explain(fault: Any, lines: dict[yaml_text.Place, int]) -> str:
 
 
 _KEYS = [
-    *(key for c in (Config, MappingConfig, ChannelConfig, SourceConfig) for key in c.model_fields),
+    *(
+        key
+        for c in (Config, MappingConfig, ChannelConfig, SourceConfig, RosConfig, RosSource)
+        for key in c.model_fields
+    ),
     *(field.name for c in (Learning, Tuning) for field in dataclasses.fields(c)),
 ]

@@ -13,14 +13,14 @@ from evokm_node.machines.model import Model
 from evokm_node.node.config import MappingConfig
 from evokm_node.node.journal import note
 from evokm_node.node.predictor import Predictor
-from evokm_ports import Network, PortError
+from evokm_ports import InputPort, Network, OutputPort, PortError
 from evokm_ports.wire import MAX_BYTES, Message
 
 log = logging.getLogger("evokm")
 
 _TROUBLE = (
     *("fault", "contact", "drift", "job_failed", "storage_failed", "damaged"),
-    *("source_silent", "input_stale", "clock_skew"),
+    *("source_silent", "input_stale", "clock_skew", "connection_refused"),
 )
 
 
@@ -47,6 +47,19 @@ class Mapping:
         self._serving.offer(model, passing)
         if model and (old is None or old.version != model.version):
             self._publish_model()
+
+    def ports(self) -> list[InputPort | OutputPort]:
+        return [p for name, p in self.network.ports.items() if name.startswith(self.prefix + "/")]
+
+    def watch_ports(self) -> None:
+        """Once they are all open: a connection that one of them has to close becomes an event."""
+
+        def refused(port: str, peer: str, reason: str) -> None:
+            figures = {"port": port, "source": peer[:255], "reason": reason}
+            self.network.loop.post(lambda: self.announce("connection_refused", **figures))
+
+        for port in self.ports():
+            port.on_trouble = refused
 
     def announce(self, kind: str, **figures: Any) -> None:
         self.publish(note(self.history, self.name, {"event": kind, **figures}))
@@ -82,7 +95,6 @@ class Mapping:
     def status(self) -> Message:
         model, layout = self.model, self.config.layout
         pipeline = model.pipeline if model else layout.pipeline
-        ports = (p for name, p in self.network.ports.items() if name.startswith(self.prefix + "/"))
         return {
             "version": model.version if model else 0,
             "revision": model.revision if model else 0,
@@ -106,7 +118,7 @@ class Mapping:
             else {},
             "evaluator": blend.new.evaluator if (blend := self._serving.blend) else None,
             "machines": model.describe() if model else [],
-            "ports": {port.name.rpartition("/")[2]: port.describe() for port in ports},
+            "ports": {port.name.rpartition("/")[2]: port.describe() for port in self.ports()},
         }
 
     def close(self) -> None:

@@ -22,8 +22,6 @@ from evokm_node.node.store import StateFolder
 from evokm_node.node.trainer import Trainer
 from evokm_node.node.workers import Workers
 from evokm_ports import Keys, Network
-from evokm_ports.sockets import split_endpoint
-from evokm_ports.yarp.bridge import Bridge
 
 log = logging.getLogger("evokm")
 
@@ -57,16 +55,19 @@ def serve(config: Config) -> None:
                     Replica(*common) if own.follow else Trainer(*common, workers, learners)
                 )
                 stack.callback(mappings[name].close)
+                mappings[name].watch_ports()
                 network.loop.every(1.0, mappings[name].tick)
             commands = Commands(config.name, mappings, workers)
             network.input(f"{config.name}/cmd:i", commands, read_only=True)
-        links = [link for m in mappings.values() for link in connections(m.prefix, m.config)]
-        for link in links:
-            network.connect(*link)
-        if config.yarp:
-            server = split_endpoint(config.yarp_server) if config.yarp_server else None
-            bridge = stack.enter_context(contextlib.closing(Bridge(network, server)))
-            join_yarp(bridge, network, config, links)
+        for name, mapping in mappings.items():
+            for link in connections(mapping.prefix, mapping.config):
+                network.connect(*link)
+            if alias := mapping.config.yarp_prefix:  # learningMachine's names
+                network.alias(f"{config.name}/cmd:i", f"{alias}/cmd:i", {"mapping": name})
+                for port in ("train:i", "predict:io", "model:o"):
+                    network.alias(f"{mapping.prefix}/{port}", f"{alias}/{port}")
+        for transport in config.transports(network):
+            network.attach(transport)
 
         log.info("%s serves %s; names at %s", config.name, ", ".join(mappings), config.name_server)
         gc.freeze()  # a full collection of what start-up made would stall a prediction
@@ -88,21 +89,6 @@ def allow_descriptors(mappings: int) -> None:
 
 def descriptors(mappings: int) -> int:
     return 64 + 32 * mappings
-
-
-def join_yarp(
-    bridge: Bridge, network: Network, config: Config, links: list[tuple[str, str]]
-) -> None:
-    for port in network.ports:
-        bridge.expose(port)
-    for name, mapping in config.mappings.items():
-        if prefix := mapping.yarp_prefix:  # learningMachine's names, with a command port of its own
-            bridge.expose(f"{config.name}/cmd:i", f"{prefix}/cmd:i", {"mapping": name})
-            for port in ("train:i", "predict:io", "model:o"):
-                bridge.expose(f"{config.name}/{name}/{port}", f"{prefix}/{port}")
-    for link in links:
-        bridge.connect(*link)
-    bridge.start()
 
 
 def connections(prefix: str, config: MappingConfig) -> list[tuple[str, str]]:

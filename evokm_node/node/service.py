@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from evokm_node.arrays import Array
@@ -18,9 +20,12 @@ from evokm_node.node.admission import Admission
 from evokm_node.node.config import MappingConfig
 from evokm_node.node.journal import Journal, note
 from evokm_node.node.store import Store
+from evokm_node.tuning.urdf import read_body
+from evokm_ports import PortError
 from evokm_ports.wire import Message
 
 Result = TypeVar("Result")
+_URDF, _JOINTS = "robot.urdf", "robot-joints.txt"
 # These are on disk before anyone hears of them.
 _SAVED = (events.Refused, events.Reset, events.Drift, events.ContextStarted)
 
@@ -39,12 +44,16 @@ class Effects:
 class MappingService:
     def __init__(self, name: str, config: MappingConfig, store: Store) -> None:
         self._name, self._learner = name, Learner(config.layout, config.learning, config.tuning)
+        self._store, self._config = store, config
         self.journal = Journal(store, self._learner)
         self._notes = [self._note(event) for event in self.journal.restore()]
         self._admission = Admission(config, self._learner, self.journal)
         self._model: Model | None = None
         self._trouble: str | None = None
         self._unsaved = False
+        if (store.path / _JOINTS).exists() and config.ros and config.ros.description:
+            joints = (store.path / _JOINTS).read_text() or None
+            self._learner.use_urdf(str(store.path / _URDF), joints, search=False)
         if config.model and not self._learner.last_version:
             self._learner.adopt(model_file.load(config.model), "starting model")
 
@@ -75,6 +84,22 @@ class MappingService:
 
     def fail(self, cause: str, retry: bool) -> None:
         self._learner.fail(cause, retry)
+
+    def describe_robot(self, urdf: str, joints: str | None) -> bool:
+        """Keeps the URDF for the searches from now on. Returns whether it is a new one."""
+        config, path = self._config, self._store.path / _URDF
+        joints = config.tuning.urdf_joints or joints
+        with tempfile.TemporaryDirectory() as folder:
+            (draft := Path(folder, _URDF)).write_text(urdf, "utf-8")
+            read_body(str(draft), joints, [c.name for c in config.inputs], config.tuning.joints)
+        new = not path.exists() or path.read_bytes() != urdf.encode()
+        if not (
+            self._store.put(_URDF, urdf.encode())
+            and self._store.put(_JOINTS, (joints or "").encode())
+        ):
+            raise PortError("storage", str(self.journal.trouble))
+        self._learner.use_urdf(str(path), joints, search=new)
+        return new
 
     def retrain(self) -> None:
         self._learner.retrain()

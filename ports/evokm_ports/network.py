@@ -19,6 +19,7 @@ from evokm_ports.names import LEASE, WATCH, NameServer
 from evokm_ports.ports import QUEUE, Front, Handler, InputPort, OutputPort
 from evokm_ports.sockets import Sockets, address_towards, default_name_server
 from evokm_ports.table import TableFile
+from evokm_ports.transport import Transport
 from evokm_ports.wire import Message, PortError
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,9 @@ class Network:
         self.ports: dict[str, InputPort | OutputPort] = {}
         self._readers: list[InputPort] = []
         self._threads: dict[str, tuple[Loop, threading.Thread]] = {}
+        self._transports: list[Transport] = []
+        self._aliases: list[tuple[InputPort | OutputPort, str, Message]] = []
+        self._asked: dict[tuple[str, str], None] = {}
         self._owner = os.urandom(8).hex()
         self._announced: list[Message] = []
         self._connections: list[Message] = []
@@ -139,10 +143,24 @@ class Network:
     def connect(self, source: str, target: str) -> None:
         """Connect an output port to an input port. Neither has to exist yet."""
         link = (wire.port_name(source), wire.port_name(target))
+        self._asked[link] = None
         if not self._tell({"op": "connect", "from": source, "to": target}):
             with self._lock:
                 self._wanted.add(link)
             self._start_watcher()
+
+    def alias(self, port: str, name: str, defaults: Message | None = None) -> None:
+        """A further name for a port on other transports, and fields to add to what comes by it."""
+        self._aliases.append((self.ports[port], name, defaults or {}))
+
+    def attach(self, transport: Transport) -> None:
+        """Put the ports that are open, and the connections asked for, on another transport too."""
+        self._transports.append(transport)
+        for exposed in [*((port, port.name, {}) for port in self.ports.values()), *self._aliases]:
+            transport.expose(*exposed)
+        for link in self._asked:
+            transport.connect(*link)
+        transport.start()
 
     def run(self, until: Callable[[], object] | None = None, timeout: float | None = None) -> bool:
         """Serve the ports until `stop`, the timeout or the condition; true if the last held."""
@@ -156,6 +174,8 @@ class Network:
         self.loop.stop()
 
     def close(self) -> None:
+        for transport in self._transports:
+            transport.close()
         with self._lock:
             self._closed = True
         if self._announced or self._readers:

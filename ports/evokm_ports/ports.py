@@ -58,6 +58,11 @@ class Request:
 Handler = Callable[[Request], Message | None]
 
 
+def _log_trouble(port: str, peer: str, reason: str) -> None:
+    """A port's `on_trouble`, which any thread may call."""
+    log.warning("%s closed the connection from %r: %s", port, peer, reason)
+
+
 class Front(Protocol):
     """Reads a port's ROUTER on a thread of its own, and answers what it can.
 
@@ -95,7 +100,7 @@ class InputPort:
         self._read_only, self._front = read_only, front
         self._links: dict[str, _Link] = {}
         self._seqs: dict[str, int] = {}  # outlives a link, so that an outage is counted
-        self._pack = wire.packer()
+        self._pack, self.on_trouble = wire.packer(), _log_trouble
         self._secure, self.endpoint = sockets.keys is not None, ""
         if address:  # without one it only follows
             self._router, self.endpoint = sockets.bind(zmq.ROUTER, *address)
@@ -125,6 +130,17 @@ class InputPort:
         except Exception as error:
             log.exception("%s failed on a message", self.name)
             self._refuse(request, PortError("failed", f"{type(error).__name__}: {error}"))
+
+    def hear(self, body: Message, source: str, skipped: int = 0) -> None:
+        """A message by a connection, after `skipped` that were passed over for it."""
+        self.counts["skipped"] += skipped
+        if type(seq := body.get("seq")) is int:
+            gap = seq - self._seqs.get(source, seq) - 1 - skipped
+            self.counts["lost"] += min(max(0, gap), 1 << 32)
+            self._seqs[source] = seq
+            if len(self._seqs) > QUEUE:
+                del self._seqs[next(iter(self._seqs))]
+        self.deliver(Request(body, source=source))
 
     def follow(self, sources: dict[str, tuple[str, str | None] | None]) -> None:
         """Read exactly these output ports: name to (endpoint, public key).
@@ -183,7 +199,8 @@ class InputPort:
         while frame.more:
             envelope.append(frame.bytes)
             frame = recv(0, False)
-        trusted = not self._secure or frame.get("User-Id") == FULL
+        # A key's role does not come through a front, so behind one every key may only read.
+        trusted = not self._secure or (not self._front and frame.get("User-Id") == FULL)
         request = Request({}, lambda reply: self._send(envelope, reply), None, trusted)
         try:
             request.body = wire.unpack(frame.bytes)
@@ -215,21 +232,15 @@ class _Link:
         self.port, self.source, self.address, self.sock = port, source, address, sock
 
     def read(self) -> None:
-        counts, frame, skipped = self.port.counts, self.sock.recv(_NOW), 0
+        frame, skipped = self.sock.recv(_NOW), 0
         while self.port.latest and skipped < QUEUE and self.sock.poll(0):
             frame, skipped = self.sock.recv(), skipped + 1
-        counts["skipped"] += skipped
         try:
             body = wire.unpack(frame)
         except PortError as error:
             self.port._refuse(Request({}, source=self.source), error)
-            return
-        seq = body.get("seq")
-        if type(seq) is int:
-            gap = seq - self.port._seqs.get(self.source, seq) - 1 - skipped
-            counts["lost"] += min(max(0, gap), 1 << 32)
-            self.port._seqs[self.source] = seq
-        self.port.deliver(Request(body, source=self.source))
+        else:
+            self.port.hear(body, self.source, skipped)
 
 
 class OutputPort:
@@ -241,6 +252,8 @@ class OutputPort:
         self, name: str, loop: Loop, sockets: Sockets, host: str, queue: int = QUEUE
     ) -> None:
         self.name, self.queue, self.seq = name, queue, 0
+        self.lost = 0  # by readers on other transports; ZeroMQ's readers count their own
+        self.on_trouble = _log_trouble
         self.joined = 0  # readers so far, whether or not they have left
         self.linger = 0.5  # seconds that unsent messages get when the process ends
         self.on_reader: Callable[[], object] = lambda: None
@@ -264,7 +277,8 @@ class OutputPort:
             mirror(stamped)
 
     def describe(self) -> Message:
-        return {"name": self.name, "sent": self.seq, "has_readers": self.has_readers}
+        counts = {"sent": self.seq, "lost": self.lost}
+        return {"name": self.name, **counts, "has_readers": self.has_readers}
 
     def close(self) -> None:
         self.loop.forget(self._sock)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Callable
 from typing import Any
 
 from evokm_ports.wire import MAX_BYTES, MAX_CONTAINERS, MAX_LIST, MAX_VALUES
@@ -12,8 +11,10 @@ from evokm_ports.wire import MAX_BYTES, MAX_CONTAINERS, MAX_LIST, MAX_VALUES
 Bottle = list[Any]
 MAX_DEPTH = 32
 
-INT32, STRING, VOCAB, FLOAT64, BLOB, INT64, LIST, DICT = 1, 4, 9, 10, 12, 17, 256, 768
-_FORMATS = {32: "b", 64: "h", INT32: "i", INT64: "q", 128: "f", FLOAT64: "d"}
+INT32, STRING, VOCAB, BLOB, INT64, VOCAB64, LIST, DICT = 1, 4, 9, 12, 17, 18, 256, 768
+_WHOLES = {32: "b", 64: "h", INT32: "i", INT64: "q"}
+_REALS = {3: {128: "f", 10: "d"}, 4: {10: "f", 20: "d"}}  # by YARP's generation
+_FLOAT64 = {3: 10, 4: 20}
 _INT = struct.Struct("<i")
 
 
@@ -27,17 +28,24 @@ class Vocab(str):
     __slots__ = ()
 
 
-def encode(bottle: Bottle) -> bytes:
-    tag, body = _encode(bottle)
+def has_reals(value: Any) -> bool:
+    """Whether the generations encode it differently."""
+    if isinstance(value, list | tuple):
+        return any(map(has_reals, value))
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) >= 2**63)
+
+
+def encode(bottle: Bottle, generation: int = 3) -> bytes:
+    tag, body = _encode(bottle, _FLOAT64[generation])
     return _INT.pack(tag) + body
 
 
-def _encode(value: Any) -> tuple[int, bytes]:
+def _encode(value: Any, real: int) -> tuple[int, bytes]:
     if isinstance(value, list | tuple):
         count = _INT.pack(len(value))
         if value and all(type(item) is float for item in value):  # all that a C++ Vector reads
-            return LIST + FLOAT64, count + struct.pack(f"<{len(value)}d", *value)
-        items = [_encode(item) for item in value]
+            return LIST + real, count + struct.pack(f"<{len(value)}d", *value)
+        items = [_encode(item, real) for item in value]
         tags = {tag for tag, _ in items}
         if len(tags) == 1 and (tag := tags.pop()) < LIST:
             return LIST + tag, count + b"".join(body for _, body in items)
@@ -47,15 +55,42 @@ def _encode(value: Any) -> tuple[int, bytes]:
         return VOCAB, word.ljust(4, b"\0")
     if isinstance(value, int) and -(2**63) <= value < 2**63:
         tag = INT32 if -(2**31) <= value < 2**31 else INT64
-        return tag, struct.pack("<" + _FORMATS[tag], value)
+        return tag, struct.pack("<" + _WHOLES[tag], value)
     if isinstance(value, int | float):
-        return FLOAT64, struct.pack("<d", value)
+        return real, struct.pack("<d", value)
     data = value.encode() if isinstance(value, str) else bytes(value)
     return STRING if isinstance(value, str) else BLOB, _INT.pack(len(data)) + data
 
 
 def decode(data: bytes) -> Bottle:
-    offset = 0
+    return decode_any(data)[0]
+
+
+def decode_any(data: bytes, known: int | None = None) -> tuple[Bottle, int | None]:
+    """The Bottle, and the generation that it shows or that was `known`.
+
+    One tag means 8 bytes in YARP 3 and 4 in YARP 4, so only one reading ends where the bytes do.
+    """
+    readings, faults = {}, []
+    for generation in (4, 3) if known == 4 else (3, 4):
+        try:
+            readings[generation] = bottle = _read(data, generation)
+        except BottleError as error:
+            faults.append(error)
+            continue
+        if generation == known or not has_reals(bottle):
+            return bottle, known
+    if len(readings) > 1:
+        raise BottleError("it reads differently in YARP 3 and 4: set yarp_version")
+    if not readings:
+        raise faults[0]
+    generation, bottle = readings.popitem()
+    return bottle, generation
+
+
+def _read(data: bytes, generation: int) -> Bottle:
+    formats = _WHOLES | _REALS[generation]
+    values = lists = offset = 0
 
     def take(count: int) -> bytes:
         nonlocal offset
@@ -63,13 +98,6 @@ def decode(data: bytes) -> Bottle:
         if offset > len(data):
             raise BottleError("the Bottle is cut short")
         return data[offset - count : offset]
-
-    return read(take)
-
-
-def read(take: Callable[[int], bytes]) -> Bottle:
-    """From a stream: `take` gives exactly as many bytes as it is asked for."""
-    values = lists = 0
 
     def integer() -> int:
         return int(_INT.unpack(take(4))[0])
@@ -81,10 +109,10 @@ def read(take: Callable[[int], bytes]) -> Bottle:
 
     def value(tag: int, depth: int) -> Any:
         nonlocal values, lists
-        if tag in _FORMATS:
-            return struct.unpack("<" + _FORMATS[tag], take(struct.calcsize("<" + _FORMATS[tag])))[0]
-        if tag == VOCAB:
-            word = take(4).rstrip(b"\0").decode("latin-1")
+        if tag in formats:
+            return struct.unpack("<" + formats[tag], take(struct.calcsize("<" + formats[tag])))[0]
+        if tag in (VOCAB, VOCAB64):
+            word = take(4 if tag == VOCAB else 8).rstrip(b"\0").decode("latin-1")
             return word == "1" if word in ("", "1") else Vocab(word)
         if tag in (STRING, BLOB):
             data = take(length(MAX_BYTES))
@@ -99,14 +127,16 @@ def read(take: Callable[[int], bytes]) -> Bottle:
         values, lists = values + count, lists + 1
         if values > MAX_VALUES or lists > MAX_CONTAINERS:
             raise BottleError("the Bottle holds too many values")
-        if shared in _FORMATS:
-            form = f"<{count}{_FORMATS[shared]}"
+        if shared in formats:
+            form = f"<{count}{formats[shared]}"
             return list(struct.unpack(form, take(struct.calcsize(form))))
         return [value(shared or integer(), depth + 1) for _ in range(count)]
 
     bottle = value(integer(), 1)
     if not isinstance(bottle, list):
         raise BottleError("a message must be a list")
+    if offset < len(data):
+        raise BottleError("bytes follow the Bottle's end")
     return bottle
 
 

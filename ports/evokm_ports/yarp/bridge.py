@@ -5,14 +5,19 @@ from __future__ import annotations
 import contextlib
 import logging
 import selectors
+import socket
 import threading
+import time
 
 from evokm_ports.network import Network
+from evokm_ports.ports import InputPort, OutputPort
 from evokm_ports.sockets import address_towards, is_loopback, listens
 from evokm_ports.wire import Message, PortError
-from evokm_ports.yarp.bottle import BottleError, Vocab
+from evokm_ports.yarp.bottle import Bottle, BottleError, Vocab
+from evokm_ports.yarp.carriers import dial
+from evokm_ports.yarp.generations import Generations
 from evokm_ports.yarp.names import Address, Names
-from evokm_ports.yarp.port import YarpPort, dial
+from evokm_ports.yarp.port import YarpPort
 
 log = logging.getLogger(__name__)
 
@@ -20,34 +25,32 @@ RENEW = 1.0  # seconds between checks of our registrations and connections
 
 
 class Bridge:
-    """`server` is yarpserver's address; by default, YARP's own configuration has it."""
+    """A `Transport`. By default YARP's own configuration says where its `server` is."""
 
-    def __init__(self, network: Network, server: Address | None = None) -> None:
+    def __init__(
+        self, network: Network, server: Address | None = None, generation: int | None = None
+    ) -> None:
         self._network, self._names = network, Names(server)
-        host, port = self._names.server
-        self._host = "127.0.0.1" if is_loopback(host) else address_towards(f"tcp://{host}:{port}")
-        if not is_loopback(network.host) and network.insecure:
-            self._host = network.host
-        if not (network.insecure or is_loopback(self._host)):
-            raise PortError(
-                "forbidden",
-                f"YARP has no authentication, so listening on {self._host} needs insecure: true",
-            )
+        self._generations, self._selector = (
+            Generations(self._names, generation),
+            selectors.DefaultSelector(),
+        )
+        self._server = self._names.server
+        self._host = self._reachable(self._server)
         self._ports: dict[str, YarpPort] = {}
         self._links: list[tuple[str, YarpPort]] = []
         self._closing, self._lock = threading.Event(), threading.Lock()
 
-    def expose(self, port: str, name: str | None = None, defaults: Message | None = None) -> None:
-        """Before `start`. A port may be exposed again under another `name`."""
-        name, network = name or port, self._network
+    def expose(self, port: InputPort | OutputPort, name: str, defaults: Message) -> None:
         if name in self._ports:
             raise PortError("name_in_use", f"two ports would have the YARP name {name}")
-        own = network.ports[port]
-        self._ports[name] = YarpPort(name, own, own.loop, self._names, self._host, defaults or {})
+        self._ports[name] = YarpPort(name, port, self._names, self._generations, defaults)
+        self._open(self._ports[name])
 
     def connect(self, source: str, target: str) -> None:
         """Whenever YARP has a port called `source`, have it write to our port `target`."""
-        self._links.append((source, self._ports[target]))
+        if target in self._ports:
+            self._links.append((source, self._ports[target]))
 
     def start(self) -> None:
         threading.Thread(target=self._listen, name="yarp", daemon=True).start()
@@ -65,23 +68,65 @@ class Bridge:
                 for name, port in self._ports.items():
                     if known.get(name) == port.address:
                         self._names.unregister(name)
+                self._take_leave(known)
             self._lock.release()
         for port in self._ports.values():
             port.close()
 
+    def _take_leave(self, known: dict[str, Address]) -> None:
+        """An idle source would not notice that we went, and so not connect when we are back."""
+        farewells = [
+            threading.Thread(
+                target=_order, args=(known[own.peer], own.peer, [Vocab("del"), name]), daemon=True
+            )
+            for name, port in self._ports.items()
+            for own in list(port.incoming)
+            if own.peer in known and own.peer not in self._ports
+        ]
+        deadline = time.monotonic() + RENEW
+        for thread in farewells:
+            thread.start()
+        for thread in farewells:
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _reachable(self, server: Address) -> str:
+        """The address to listen on."""
+        network, towards = self._network, address_towards(f"tcp://{server[0]}:{server[1]}")
+        if network.insecure:
+            return towards if is_loopback(network.host) else network.host
+        if not is_loopback(towards):
+            advice = f"YARP has no authentication, so listening on {towards} needs insecure: true"
+            if socket.gethostbyname(server[0]) != towards:
+                raise PortError("forbidden", advice)
+            log.warning("only YARP programs on this machine can reach the node: %s", advice)
+        return "127.0.0.1"
+
+    def _open(self, port: YarpPort) -> None:
+        port.listen(self._host)
+        self._selector.register(port.listener, selectors.EVENT_READ, port)
+
     def _listen(self) -> None:
-        with selectors.DefaultSelector() as selector:
-            for port in self._ports.values():
-                selector.register(port.listener, selectors.EVENT_READ, port)
+        with self._selector:
             while not self._closing.is_set():
-                for key, _ in selector.select(RENEW):
+                for key, _ in self._selector.select(RENEW):
                     try:
                         key.data.accept()
                     except OSError:  # such as no descriptors left
                         self._closing.wait(0.05)
 
+    def _follow_server(self) -> None:
+        """YARP's configuration may be written after we start, and name another network."""
+        if (server := self._names.server) != self._server:
+            host, self._server = self._reachable(server), server
+            moves, self._host = host != self._host, host
+            for port in self._ports.values() if moves else ():
+                self._selector.unregister(port.listener)
+                port.listener.close()
+                self._open(port)
+
     def _register(self) -> dict[str, Address]:
         with self._lock:
+            self._follow_server()
             known = self._names.list()
             stale = {
                 name: port for name, port in self._ports.items() if known.get(name) != port.address
@@ -104,14 +149,22 @@ class Bridge:
                 if isinstance(error, PortError):
                     log.error("%s", error)
             for source, port in self._links:
-                linked = any(carrier.peer == source for carrier in port.incoming)
+                linked = any(
+                    own.peer == source
+                    and (own.kind != "udp" or own.heard > time.monotonic() - 5 * RENEW)
+                    for own in list(port.incoming)
+                )
                 if source in known and source not in self._ports and not linked:
-                    with contextlib.suppress(OSError, BottleError):
-                        self._ask_to_write(source, port.name)
+                    # In YARP the sender dials. It may still hold a link to our last run.
+                    renewal = [Vocab("del"), port.name], [Vocab("add"), f"tcp:/{port.name}"]
+                    _order(known[source], source, *renewal)
             self._closing.wait(RENEW)
 
-    def _ask_to_write(self, source: str, target: str) -> None:
-        """In YARP the sender dials."""
-        with contextlib.closing(dial(self._names, "text_ack", "admin", source)) as carrier:
-            carrier.send("a", [Vocab("del"), target])  # it may still hold a link to our last run
-            carrier.send("a", [Vocab("add"), f"tcp:/{target}"])
+
+def _order(address: Address, peer: str, *requests: Bottle) -> None:
+    with (
+        contextlib.suppress(OSError, BottleError),
+        contextlib.closing(dial(address, "text_ack", "admin", peer)) as carrier,
+    ):
+        for request in requests:
+            carrier.send("a", request)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import socket
@@ -22,6 +23,9 @@ def configured_server() -> Address:
     )[0]
     stem = "yarp" if namespace == "/root" else re.sub(r"[^A-Za-z0-9]", "_", namespace)
     words = _words(home / f"{stem}.conf")
+    if "[name]" in words:  # the form with keys
+        keyed = dict(itertools.pairwise(words))
+        words = [keyed.get("host", "127.0.0.1"), keyed.get("port", "10000")]
     return (words[0], int(words[1])) if words[1:] and words[1].isdecimal() else ("127.0.0.1", 10000)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import nan
 from typing import Any
 
 from evokm_ports.wire import Message
@@ -24,28 +25,35 @@ def to_message(bottle: Bottle, envelope: str = "") -> Message:
             message["wait"] = True
     elif len(plain) == 2 and all(type(item) is list for item in plain):
         message = {"x": plain[0], "y": [None if value == [] else value for value in plain[1]]}
-    elif not pairs:  # a robot's extended state has nested lists with status words between
-        message = {"data": _flat(bottle)}
+    elif not pairs:
+        message = {"data": values_of(bottle)}
     for key, values in pairs.items():
         message[str(key)] = values[0] if len(values) == 1 else values
     fields = envelope.split()
     try:
-        return {"seq": int(fields[0]), "t": float(fields[1]), **message}
+        seq, t = int(fields[0]), float(fields[1])
     except (ValueError, IndexError):
         return message
+    return {"seq": seq, "t": t, **message} if seq >= 0 else message  # -1 marks an invalid Stamp
 
 
 def _is_pair(item: Any) -> bool:
     return type(item) is list and len(item) > 1 and isinstance(item[0], str)
 
 
-def _flat(bottle: Bottle) -> list[Any]:
-    return [
-        value
-        for item in bottle
-        if type(item) is not Vocab
-        for value in (_flat(item) if type(item) is list else [item])
-    ]
+def values_of(bottle: Bottle) -> list[Any]:
+    """Its values, flat. In a robot's extended state, a word after each list says if it is valid."""
+    match bottle:
+        case [int(rows), int(columns), list(cells)] if len(cells) == rows * columns:  # a Matrix
+            return cells
+    values: list[Any] = []
+    for item, following in zip(bottle, [*bottle[1:], None], strict=False):
+        if type(item) is list:
+            own = values_of(item)
+            values += [nan] * len(own) if type(following) is Vocab and following == "fail" else own
+        elif type(item) is not Vocab:
+            values.append(item)
+    return values
 
 
 def from_reply(reply: Message) -> Bottle:

@@ -1,0 +1,1 @@
+"""The ROS 2 bridge. Only `bridge.py` and `graph.py` import rclpy."""

@@ -1,0 +1,48 @@
+"""What the bridge warns of, and its entry in /diagnostics."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from evokm_node.events import condition
+from evokm_ports.wire import Message
+
+OK, WARN, ERROR, STALE = range(4)
+LASTS, REPEAT = 3.0, 30.0  # seconds that a warning stands, and before it is logged again
+_KEYS = ("state", "version", "accepted", "nmse", "context", "drifts", "contacts", "faults")
+
+
+class Warnings:
+    """Any thread may call it."""
+
+    def __init__(self, log: Callable[[str], object]) -> None:
+        self._log = log
+        self._times: dict[str, tuple[float, float]] = {}  # when each was raised, and logged
+
+    def __call__(self, sentence: str) -> None:
+        now = time.monotonic()
+        logged = self._times.get(sentence, (0, now - REPEAT))[1]
+        if len(self._times) < 100 or sentence in self._times:
+            if now - logged >= REPEAT:
+                self._log(sentence)
+                logged = now
+            self._times[sentence] = now, logged
+
+    def standing(self) -> list[str]:
+        now, times = time.monotonic(), dict(self._times)
+        for sentence in (
+            sentence for sentence, (raised, _) in times.items() if now - raised > REPEAT
+        ):
+            del self._times[sentence]
+        return [sentence for sentence, (raised, _) in times.items() if now - raised < LASTS]
+
+
+def diagnosis(status: Message | None, warnings: list[str]) -> tuple[int, str, Message]:
+    """A level, a sentence and figures."""
+    if status is None:
+        return STALE, "the node does not answer", {}
+    word = condition(status)
+    level = ERROR if word in ("sensor fault", "disk trouble") else OK
+    level = level or (WARN if warnings or word not in ("healthy", "learning") else OK)
+    return level, "; ".join([word, *warnings]), {key: status.get(key) for key in _KEYS}
