@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from evokm_node.kernels.text import parse_kernel
     from evokm_node.machines.model import Model
     from evokm_node.tuning.api import tune
+    from evokm_ports import PortError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "LSSVMClassifier",
     "LSSVMRegressor",
     "Model",
+    "PortError",
     "Prediction",
     "Range",
     "TunedLSSVMRegressor",
@@ -32,7 +34,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "client": ("Client", "Prediction"),
+    "client": ("Client", "PortError", "Prediction"),
     "errors": ("EvokmError",),
     "estimators": ("LSSVMClassifier", "LSSVMRegressor", "TunedLSSVMRegressor"),
     "kernels.base": ("Atom", "Range", "register_kernel"),

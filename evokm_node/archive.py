@@ -36,8 +36,20 @@ def encode(record: Record, format: int = FORMAT) -> bytes:
     return _HEADER.pack(MAGIC, format, len(body), zlib.crc32(body, format)) + body
 
 
-def decode(data: bytes, offset: int = 0) -> tuple[Record, int]:
-    """The record at `offset`, and the offset after it."""
+def mended(data: bytes) -> Record | None:
+    """The record that these bytes are, if its body fits its checksum whatever the rest says."""
+    body = data[_HEADER.size :]
+    for format in range(1, FORMAT + 1) if body else ():
+        if zlib.crc32(body, format) == (checksum := _HEADER.unpack_from(data)[3]):
+            return decode(_HEADER.pack(MAGIC, format, len(body), checksum) + body, own=True)[0]
+    return None
+
+
+def decode(data: bytes, offset: int = 0, own: bool = False) -> tuple[Record, int]:
+    """The record at `offset`, and the offset after it.
+
+    The node's `own` records have as many items as it wrote. Others' are held to a limit.
+    """
     start = offset + _HEADER.size
     if not MAGIC.startswith(data[offset : offset + len(MAGIC)]):
         raise DamagedError("it does not start like an evokm file")
@@ -63,14 +75,14 @@ def decode(data: bytes, offset: int = 0) -> tuple[Record, int]:
         return container
 
     try:
-        record = msgpack.unpackb(
-            body,
-            ext_hook=_unpack_array,
-            list_hook=count,
-            object_hook=count,
-            max_array_len=min(length, 1 << 16),
-            max_map_len=min(length, 1 << 16),
-        )
+        longest = min(length, 1 << 16)
+        limits = {
+            "list_hook": count,
+            "object_hook": count,
+            "max_array_len": longest,
+            "max_map_len": longest,
+        }
+        record = msgpack.unpackb(body, ext_hook=_unpack_array, **{} if own else limits)
     except (ValueError, TypeError, KeyError, IndexError, OverflowError, struct.error) as error:
         raise DamagedError(f"its content is malformed ({error})") from None
     if not isinstance(record, dict):
@@ -86,14 +98,13 @@ def read(path: Path) -> bytes:
 
 
 def write(path: Path, data: bytes, sync: bool = True) -> None:
-    """Replace `path` atomically. Without `sync`, the caller makes it durable later."""
+    """A power cut leaves the old file or the new. Without `sync`, the caller syncs the folder."""
     draft = path.with_name(path.name + ".tmp")
     try:
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
         try:
             write_all(descriptor, data)
-            if sync:
-                os.fsync(descriptor)
+            os.fsync(descriptor)
         finally:
             os.close(descriptor)
         os.replace(draft, path)

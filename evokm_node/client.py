@@ -11,6 +11,8 @@ from typing import Any
 from evokm_ports import Connection, Keys, PortError
 from evokm_ports.wire import Message
 
+PART = 16 << 20  # bytes of a large model in one message
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -96,6 +98,22 @@ class Client:
     def command(self, op: str, **arguments: Any) -> Message:
         """Any operation of the command port, such as "pause" or "history"."""
         return self._command.request({"op": op, "mapping": self._name, **arguments})
+
+    def download(self) -> bytes:
+        """The serving model, as a model file's bytes, however large it is."""
+        parts = [self.command("model", part=0)]
+        parts += [self.command("model", part=n) for n in range(1, parts[0].get("parts", 1))]
+        if any(part.get("crc") != parts[0].get("crc") for part in parts):
+            raise PortError("failed", "another client began a download meanwhile: try again")
+        return b"".join(part["model"] for part in parts)
+
+    def upload(self, model: bytes) -> int:
+        """Serve a model file's bytes. Returns the version that it gets."""
+        parts = -(-len(model) // PART) if len(model) > 2 * PART - 1024 else 1
+        for part in range(parts):
+            own = model[part * PART :][:PART] if parts > 1 else model
+            reply = self.command("load", model=own, part=part, parts=parts)
+        return int(reply["version"])
 
     def status(self) -> Message:
         status: Message = self.command("status")["mappings"][self._name]

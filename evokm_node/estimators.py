@@ -99,7 +99,7 @@ class TunedLSSVMRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # t
         optimizer: str = "cma",
         folds: str = "blocked",
         evaluations: int | None = None,
-        random_state: int = 0,
+        random_state: int | np.random.RandomState | None = 0,
         settings: dict[str, Any] | None = None,
     ) -> None:
         self.kernel, self.optimizer, self.folds = kernel, optimizer, folds
@@ -110,7 +110,9 @@ class TunedLSSVMRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # t
             self, X, y, dtype=float, multi_output=True, y_numeric=True, ensure_min_samples=MIN_ROWS
         )
         own = {key: getattr(self, key) for key in ("kernel", "optimizer", "folds", "evaluations")}
-        own |= {"task": "regression", "seed": self.random_state or 0}
+        state = self.random_state
+        seed = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else state
+        own |= {"task": "regression", "seed": seed or 0}
         result = tune(x, targets.astype(float), **own | (self.settings or {}))
         self.model_, self.cv_error_, self._flat = result.model, result.cv_error, targets.ndim == 1
         return self

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+IDLE = 10.0  # seconds without a training row, after which the sensors count as silent
+
 
 def jsonable(value: Any, depth: int = 0) -> Any:
     """JSON has no NaN, no bytes and no bottomless nesting."""
@@ -22,11 +24,12 @@ def jsonable(value: Any, depth: int = 0) -> Any:
 def condition(status: dict[str, Any]) -> str:
     """A mapping's state in plain words: the most pressing of the things that hold."""
     silent, state = status.get("pairing", {}).get("silent"), status.get("state")
+    silent = silent or (status.get("idle") or 0) > IDLE
     conditions = {
         "disk trouble": status.get("storage"),
         "paused": status.get("paused"),
-        "sensors silent": silent,
         "sensor fault": state == "fault",
+        "sensors silent": silent,
         "contact": state == "contact",
         "adapting": state == "adapting",
         "healthy": status["version"],
@@ -35,6 +38,17 @@ def condition(status: dict[str, Any]) -> str:
 
 
 def describe(event: dict[str, Any]) -> str:
+    repeats = f" ({event['count']} times)" if "first_t" in event else ""
+    return _sentence(event) + repeats
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return " and ".join(map(_spelt, value))
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _sentence(event: dict[str, Any]) -> str:
     kind, reason = event["event"], event.get("reason")
     sizes = ", ".join(f"{name} {ratio:.1f}×" for name, ratio in event.get("outputs", {}).items())
     context = event.get("name") or event.get("context")
@@ -66,6 +80,9 @@ def describe(event: dict[str, Any]) -> str:
         return f"{kind.replace('_', ' ')} in {subject}: {reason}"
     if kind == "connection_refused":
         return f"{event['port']} closed the connection from {event['source']}: {reason}"
+    if kind == "damaged":
+        cost = f": {event['cost']}" if "cost" in event else ""
+        return f"{event['file']} is damaged ({reason}) and was set aside{cost}"
     if kind == "job_started":
         return f"{event['job']} started on {event['rows']} rows ({reason})"
     if kind in ("promoted", "refused"):
@@ -77,7 +94,6 @@ def describe(event: dict[str, Any]) -> str:
             ours, theirs = event["candidate_error"], event["serving_error"]
             verdict += f": error {ours:.3g} against {theirs:.3g}"
         return verdict + (f", since {event['rule']}" if event.get("rule") else "")
-    figures = (
-        f"{k} {v}" for k, v in event.items() if k not in ("event", "mapping", "t", "seq", "row")
-    )
+    plain = ("event", "mapping", "t", "seq", "row", "count", "first_t")
+    figures = (f"{key} {_spelt(value)}" for key, value in event.items() if key not in plain)
     return f"{kind.replace('_', ' ')}: {', '.join(figures)}".removesuffix(": ")

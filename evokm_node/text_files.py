@@ -1,32 +1,63 @@
-"""Decodes text files as editors, spreadsheets and Windows save them."""
+"""Text in and out: files as editors and spreadsheets save them, and CSV that stays text."""
 
 from __future__ import annotations
 
-import codecs
+import csv
+import gzip
+import re
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
+from typing import IO, Any
 
 from evokm_node.errors import EvokmError
 
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_RANKS = {"utf_8": 0, "cp1252": 1}  # among those that fit
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")  # how a cell begins that a spreadsheet would run
+
 
 def read_text(path: Path, limit: int) -> str:
-    """With Unix line ends. `limit` is in bytes."""
+    """With Unix line ends. `limit` is in bytes, after unpacking a .gz file."""
+    from charset_normalizer import from_bytes
+
     if path.is_dir():
         raise EvokmError(f"{path} is a folder")
-    if path.stat().st_size > limit:
+    if (size := path.stat().st_size) <= limit and path.suffix.lower() == ".gz":
+        size = _unpacked_size(path, limit)
+    if size > limit:
         raise EvokmError(f"{path} is larger than the limit of {limit} bytes")
-    with open(path, "rb") as file:
-        data = file.read() if path.is_file() else file.read(limit)
-    odd, even = data[1:400:2], data[:400:2]
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    elif odd and 2 * max(odd.count(0), even.count(0)) > len(odd):
-        text = data.decode("utf-16-le" if odd.count(0) > even.count(0) else "utf-16-be", "replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", "replace")
+    with gzip.open(path) if path.suffix.lower() == ".gz" else open(path, "rb") as file:
+        data = file.read(size or limit)  # a pipe has no size
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=3)  # numbers are no prose
+    text = str(min(readings, key=lambda one: _RANKS.get(one.encoding, 2), default="\0?"))
+    del data, readings
     text = text.rstrip("\0\x1a")  # what a power cut or an old tool leaves at the end
     if "\0" in text[:4096]:
         raise EvokmError(f"{path} is not a text file")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _unpacked_size(path: Path, limit: int) -> int:
+    """Up to just past the limit, without holding any of it."""
+    try:
+        with gzip.open(path) as file:
+            return file.seek(limit + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise EvokmError(f"cannot unpack {path}: {error}") from None
+
+
+class CsvWriter:
+    """Puts an apostrophe before text that a spreadsheet would run. `unescaped` takes it off."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._writer = csv.writer(file, lineterminator="\n")
+
+    def write(self, rows: Iterable[Iterable[Any]]) -> None:
+        self._writer.writerows(
+            [f"'{c}" if type(c) is str and _FORMULA.match(c) else c for c in row] for row in rows
+        )
+
+
+def unescaped(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell

@@ -67,7 +67,9 @@ def test_the_front_answers_as_python_does_and_in_order(need, nodes, dealer):
         expected = ask([request | {"unknown": "to the front"} for request in chosen], single)
         assert ask(chosen, single) == expected
         assert [ask([request], single)[0] for request in chosen] == expected
-    assert {"left", "réche"} <= {reply["y"][0] for reply in ask(requests[:-3], False) if reply["ok"]}
+    assert {"left", "réche"} <= {
+        reply["y"][0] for reply in ask(requests[:-3], False) if reply["ok"]
+    }
     whole = msgpack.packb({"x": [1.5, 300], "id": "ab", "t": 1})
     for cut in range(len(whole)):
         dealer.send_multipart([*[b"", b"1", b"2", b"3"][: cut % 5], whole[:cut]])

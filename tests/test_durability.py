@@ -15,6 +15,7 @@ import zmq
 import kills
 from evokm_node import EvokmError, Model, archive
 from evokm_node.cli.output import RateLimit
+from evokm_node.node.history import History
 from evokm_node.node.journal import Journal
 from evokm_node.node.store import Store
 from evokm_node.simulation.robot import DAMAGES, HEALTHY
@@ -59,12 +60,12 @@ def test_a_restart_carries_on_and_a_retry_counts_once(trained, robot):
 
 @pytest.mark.slow
 def test_damage_in_rows_that_no_job_has_seen_is_found_after_a_restart(tmp_path, robot):
-    journal = Journal(store := Store(tmp_path), Stream().learner)
+    journal = Journal(store := Store(tmp_path), Stream().learner, History(""))
     journal.restore()
     for robot.damage in (HEALTHY, DAMAGES["tool"], DAMAGES["tool"]):
         journal.accept(np.column_stack([np.zeros(1500), *robot.move(1500)]))
     store.close()
-    journal = Journal(store := Store(tmp_path), (stream := Stream()).learner)
+    journal = Journal(store := Store(tmp_path), (stream := Stream()).learner, History(""))
     journal.restore()
     store.close()
     stream.settle()
@@ -82,8 +83,9 @@ def test_a_failure_at_every_write_sync_and_rename_leaves_a_state_that_opens(
     rows = np.column_stack([np.zeros(20), *robot.move(20)])
 
     def opened(folder):
-        journal = Journal(store := Store(folder), (learner := Stream().learner))
-        return journal, store, learner, journal.restore()
+        journal = Journal(store := Store(folder), learner := Stream().learner, History(""))
+        journal.restore()
+        return journal, store, learner, journal.damage
 
     def failing(real):
         def call(*arguments):

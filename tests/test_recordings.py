@@ -119,7 +119,10 @@ def test_a_bad_cell_does_not_make_the_first_row_a_header(saved, header):
 
 def test_a_flag_settles_the_decimal_mark(saved):
     path = saved("a;b\n1,234;5\n2,500;6\n")
-    assert [read(path, Options(decimal=mark)).values[0, 0] for mark in ",."] == [1.234, 1234]
+    assert [read(path, Options(decimal=mark)).parts[0].values[0, 0] for mark in ",."] == [
+        1.234,
+        1234,
+    ]
 
 
 def test_arrays(tmp_path):
@@ -140,7 +143,7 @@ def test_arrays(tmp_path):
 
 
 def test_libsvm(saved):
-    assert read(saved("+1 1:0.5 3:2\n-1 2:1e-1 # note\n")).values.tolist() == [
+    assert read(saved("+1 1:0.5 3:2\n-1 2:1e-1 # note\n")).parts[0].values.tolist() == [
         [1, 0.5, 0, 2],
         [-1, 0, 0.1, 0],
     ]

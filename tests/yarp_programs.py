@@ -1,15 +1,19 @@
 """The real YARP programs against the node. Started by test_yarp.py, in a network namespace."""
 
+import contextlib
 import re
 import shutil
 import signal
 import socket
+import struct
 import subprocess
+import time
 
 import numpy as np
 import pytest
 
 from evokm_ports.yarp import bottle
+from evokm_ports.yarp.carriers import dial
 from evokm_ports.yarp.names import Names
 from live import evokm, feed, until
 
@@ -212,6 +216,80 @@ def test_restart(yarpserver, nodes, robot):
     assert "/robot/cmd:i" in registered() and node.stop() == 0
     assert not any(name.startswith("/robot") for name in registered())
 
-    subprocess.run("ip address add 10.77.0.1/32 dev lo", shell=True, check=True)
-    exposed = nodes(yarp=True, yarp_server="tcp://10.77.0.1:10000").write_config()
+
+def test_addresses(yarpserver, nodes, tmp_path):
+    subprocess.run("ip address add 10.77.0.1/24 dev lo", shell=True, check=True)
+    yarpserver()
+    home = nodes(yarp=True, yarp_server="tcp://10.77.0.1:10000").start()
+    assert yarp("exists", "/robot/cmd:i", check=False) == 0 and home.stop() == 0
+    assert "needs insecure: true" in home.log.read_text()
+
+    (tmp_path / "_test.conf").write_text("127.0.0.1 10009 yarp\n")  # where nothing is
+    nodes(yarp=True, insecure=True).start()
+    (tmp_path / "_test.conf").write_text("10.77.0.1 10000 yarp\n")
+    assert until(lambda: registered().get("/robot/cmd:i"))[0] == "10.77.0.1"
+    assert "(accepted 0)" in rpc("/robot/cmd:i", "status")
+
+    pair = "ip link add v0 type veth && ip address add 10.78.0.1/24 dev v0 && ip link set v0 up"
+    subprocess.run(pair, shell=True, check=True)
+    exposed = nodes(yarp=True, yarp_server="tcp://10.78.0.2:10000").write_config()
     assert "needs insecure: true" in evokm("serve", exposed, check=False).stderr
+
+
+def test_carriers(yarpserver, nodes, robot, spawn, tmp_path):
+    yarpserver()
+    node = nodes(yarp=True).start()
+    feed(client := node.client(timeout=5), *robot.move(500))
+    expected = client.predict([60, 10, 0, 45])
+    found = bottle.from_text(
+        rpc(PORT + "inverse:io", bottle.to_text([[55, 10, 0, 45], expected.y]))
+    )
+    assert found[3:] == [1, 0] and np.allclose(found[1], expected.y, atol=0.05)
+
+    arm = spawn(["yarp", "write", "/arm"], stdin=PIPE, **QUIET)
+    with open(copy := tmp_path / "copy", "w") as file:
+        reader = spawn(["yarp", "read", "/copy"], stdout=file, stderr=subprocess.DEVNULL)
+    until(lambda: {"/arm", "/copy"} <= registered().keys())
+    yarp("connect", "/arm", PORT + "input:i", "mcast", check=False)
+    told = until(lambda: client.command("history", event="connection_refused")["events"])[0]
+    assert told["source"] == "/arm" and "mcast; connect it with one of tcp" in told["reason"]
+
+    def echoes():
+        count = len(numbers_in(copy))
+        print("60 10 0 45", file=arm.stdin, flush=True)
+        until(lambda: len(numbers_in(copy)) > count, 20)
+
+    yarp("connect", "--persist", "/arm", PORT + "predict:i", "udp")
+    until(lambda: "using udp" in yarp("ping", PORT + "predict:i"))
+    yarp("connect", PORT + "predict:o", "/copy", "udp")
+    echoes()
+    for carrier in ("udp", "tcp"):  # an idle source's link returns
+        yarp("connect", "--persist", "/arm", PORT + "predict:i", carrier)
+        for _ in range(2):
+            node.stop()
+            node.start()
+            until(lambda: "from /arm" in yarp("ping", PORT + "predict:i"), 20)
+    yarp("connect", PORT + "predict:o", "/copy")
+    echoes()
+
+    reader.send_signal(signal.SIGSTOP)
+    stream, paused = node.port("reaching/predict:i"), time.monotonic()
+    until(lambda: stream.request({"data": [60, 10, 0, 45]}) and time.monotonic() > paused + 7)
+    for _ in range(1001):
+        stream.request({"data": [60, 10, 0, 45]})
+    assert node.client().status()["ports"]["predict:o"]["lost"] > 0
+    reader.send_signal(signal.SIGCONT)
+    until(lambda: len(numbers_in(copy)) > 1000)
+    np.testing.assert_allclose(np.loadtxt(numbers_in(copy)[:1000]), [expected.y] * 1000)
+
+    # YARP 4 cannot be installed, so this peer is made of its bytes.
+    with contextlib.closing(dial(NAMES.query(PORT + "predict:io"), "tcp", "/four", "")) as peer:
+        peer.generation, peer.kind = 4, "fast_tcp"
+        peer.send("d", [60.0, 10.0, 0.0, 45.0])
+        assert struct.unpack_from("<4i3d", peer._take(40))[2:] == (276, 3, *expected.y)
+    with contextlib.closing(dial(NAMES.query(PORT + "input:i"), "udp", "/gaps", "")) as peer:
+        for seq in (1, 2, 6):
+            peer.send(f"D {seq} {seq}.0", [1.0, 2.0, 3.0, 4.0])
+        peer.send("D 7 7.0", [1.0] * 20_000)  # in several datagrams
+        until(lambda: node.client().status()["ports"]["input:i"]["received"] == 4)
+    assert node.client().status()["ports"]["input:i"]["lost"] == 3

@@ -38,10 +38,16 @@ class Arm:
             inertia = pin.Inertia(mass, rng.uniform(-0.12, 0.12, 3), mass * spin @ spin.T)
             self.model.appendBodyToJoint(k + 1, inertia, pin.SE3.Identity())
         self._data, self._mount = self.model.createData(), pin.exp3(rng.normal(size=3))
+        self._last = self.model.inertias[-1].copy()
         self._reach = np.where(np.isin(range(joints), slides), 0.2, 1.2)
         self._middle = self._reach * rng.uniform(-1, 1, joints)
         self._friction = rng.uniform(0.2, 0.6, (2, joints)) * 0.7 ** np.arange(joints)
         self._noise = 0.02 * self.forces(self.motion(1000)).std(0)
+
+    def carry(self, kilograms: float) -> None:
+        """In place of whatever it held."""
+        load = pin.Inertia(kilograms, np.array([0.1, 0.05, 0.1]), np.zeros((3, 3)))
+        self.model.inertias[-1] = self._last + load
 
     def motion(self, rows: int) -> Array:
         """Positions, velocities and accelerations (rows, 3 × joints) of a new smooth motion."""

@@ -5,6 +5,7 @@ Needs the bench extra and EVOKM_DATA. The parts are the functions in `PARTS`.
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import subprocess
@@ -187,6 +188,31 @@ def scaling(folder: Path) -> None:
         print(f"tune on {len(rows)} {name} rows: {seconds:.1f} s, {output.split()[-1]} MB")
 
 
+def reading(folder: Path) -> None:
+    rows = np.random.default_rng(0).normal(size=(110_000, 20))
+    np.savetxt(text := io.StringIO(), rows, "%.6f", ",")
+    (path := folder / "large.csv").write_text(
+        ",".join("abcdefghijklmnopqrst") + "\n" + text.getvalue() * 10
+    )
+    script = """import {}, pathlib, sys, time
+began = time.perf_counter()
+{}(pathlib.Path(sys.argv[1]))
+peak = [line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")]
+print(time.perf_counter() - began, 1024 * int(*peak))"""
+    readers = ("evokm_node.recordings.reader as r", "r.read"), ("pandas", "pandas.read_csv")
+    runs = [
+        [timed([sys.executable, "-c", script.format(*own), path])[1].split() for own in readers]
+        for _ in range(3)
+    ]
+    (ours, peak), (theirs, _) = np.array(runs, float).min(0)
+    size = path.stat().st_size
+    print(
+        f"{size / 1e6:.0f} MB: {ours:.2f} s, pandas {theirs:.2f} s: {ours / theirs:.2f} times; ",
+        end="",
+    )
+    print(f"{peak / size:.2f} times its size in memory")
+
+
 def many_mappings(folder: Path) -> None:
     for count in (1, 32):
         names, robot = [f"m{index}" for index in range(count)], Robot(0)
@@ -242,6 +268,7 @@ PARTS: list[Callable[[Path], None]] = [
     gaussian_process,
     throughput,
     scaling,
+    reading,
     many_mappings,
     start_up,
 ]

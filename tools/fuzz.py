@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import io
 import sys
 import tempfile
 import zlib
@@ -19,9 +20,8 @@ from evokm_node import EvokmError, archive, parse_kernel
 from evokm_node.machines import model_file
 from evokm_node.node import config
 from evokm_node.node.requests import training_rows
-from evokm_node.recordings.recording import Options
+from evokm_node.recordings.reader import read
 from evokm_node.recordings.samples import samples
-from evokm_node.recordings.tables import read_table
 from evokm_ports import PortError, wire
 from evokm_ports.yarp import bottle, shapes
 
@@ -53,6 +53,20 @@ def _bottle(decode: object, data: bytes | str) -> None:
     bottle.to_text(found), bottle.encode(found)
 
 
+def _recording(suffix: str, data: bytes) -> None:
+    with tempfile.NamedTemporaryFile(suffix=suffix) as file:
+        file.write(data)
+        file.flush()
+        recording = read(Path(file.name))
+    last = len(recording.names)
+    samples(recording, "1", str(last - (last > 2)))
+
+
+def _either_generation(data: bytes) -> None:
+    for known in (None, 3, 4):
+        shapes.to_message(bottle.decode_any(data, known)[0])
+
+
 TARGETS = {
     "message": lambda data: training_rows(wire.unpack(data), 2, 1, [[]]),
     "config": lambda data: config.parse(data.decode(errors="replace")),
@@ -60,9 +74,12 @@ TARGETS = {
     "model": _model,
     "bottle": functools.partial(_bottle, bottle.decode),
     "bottle_text": lambda data: _bottle(bottle.from_text, data.decode(errors="replace")),
-    "table": lambda data: samples(
-        read_table("t", data.decode(errors="replace"), Options()), "1", "2"
-    ),
+    "table": functools.partial(_recording, ".csv"),
+    "rostopic": functools.partial(_recording, ".csv"),
+    "lists": functools.partial(_recording, ".csv"),
+    "echo": functools.partial(_recording, ".txt"),
+    "npz": functools.partial(_recording, ".npz"),
+    "bottle_4": _either_generation,
 }
 
 
@@ -74,6 +91,9 @@ def sample(name: str) -> bytes:
         x = np.random.default_rng(0).normal(size=(12, 2))
         y = np.column_stack([x[:, 0] > 0, x[:, 1]])
         return model_file.encode(tune(x, y, centres=2, evaluations=0, periods={"x1": 6}).model)[16:]
+    if name == "npz":
+        np.savez(packed := io.BytesIO(), t=np.arange(3.0), q=np.ones((2, 3, 2)), f=np.eye(3))
+        return packed.getvalue()
     text = '1 -2.5 [ok] "a b" (1.0 2.0) (key (3 x)) {1 2}'
     return {
         "message": msgpack.packb({"x": [[1, 2.5], [3, 4]], "y": [["a"], [1]], "t": [0, 1.5]}),
@@ -83,6 +103,12 @@ def sample(name: str) -> bytes:
         "kernel": b"2*rbf(gamma=[1, .5]) + exp(poly(degree=2))"
         b" * select(gaussian(factor=[1]), inputs=[2])",
         "bottle": bottle.encode(bottle.from_text(text)),
+        "bottle_4": bottle.encode(bottle.from_text(text), 4),
+        "rostopic": b"%time,field.name0,field.name1,field.position0,field.position1\n"
+        b"1,a,b,1.5,2\n2,b,a,3.5,4\n3,a,b,5.5,6\n",
+        "lists": b'time (ms),q,trial\n10:15:00.5,"[1, 2]",1\n10:15:01,[3. 4.],2\n',
+        "echo": b"header:\n  stamp: {sec: 1, nanosec: 5}\nname: [a, b]\nposition: [1, 2]\n---\n"
+        * 2,
         "bottle_text": text.encode(),
         "table": b'# log\na;"b";c\n1,5;2;x\n3;4,5;\n5;?;y\n7;8;z\n',
     }[name]

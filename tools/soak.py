@@ -1,4 +1,4 @@
-"""A long run with repeated damage while four clients predict: python tools/soak.py [ROWS]"""
+"""An arm takes and drops payloads for long, while four clients predict: python tools/soak.py [ROWS]"""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from arms import Arm
 from evokm_node import Client
-from evokm_node.simulation.robot import DAMAGES, HEALTHY, Robot
 from evokm_ports import PortError
-from live import Node, proc_status
+from live import Node, feed, proc_status
 
 SPELL = 50_000  # rows between two changes
 
@@ -29,30 +29,33 @@ def disk(folder: Path) -> float:
 
 
 def run(folder: Path, rows: int) -> None:
-    robot, done, counts, usage = Robot(0), threading.Event(), [Counter() for _ in range(4)], []
+    arm, done, counts, usage = (
+        Arm(0, joints=2),
+        threading.Event(),
+        [Counter() for _ in range(4)],
+        [],
+    )
 
     def ask(client: Client, count: Counter[str]) -> None:
-        while not done.wait(0.002):
+        while not done.wait(0.02):
             try:
-                count[
-                    "answered" if np.isfinite(client.predict([60, 10, 0, 45]).y).all() else "failed"
-                ] += 1
+                count["answered" if np.isfinite(client.predict([0] * 6).y).all() else "failed"] += 1
             except PortError:
                 count["failed"] += 1
 
-    with Node(folder) as node:
+    with Node(folder, {"inputs": 6, "outputs": 2}) as node:
         client, pid = node.start().client(), node.process.pid
-        client.train(*robot.move(1000))
-        client.settle()
+        feed(client, *arm.record(3000))
         threads = [threading.Thread(target=ask, args=(node.client(timeout=2), c)) for c in counts]
         for thread in threads:
             thread.start()
         try:
             print("rows, MB in memory, descriptors, MB on disk")
             for spell in range(rows // SPELL):
-                robot.damage = [HEALTHY, DAMAGES["slip"], DAMAGES["tool"]][spell % 3]
-                for _ in range(SPELL // 1000):
-                    client.train(*robot.move(1000))
+                arm.carry(spell % 3)
+                x, y = arm.record(SPELL)
+                for at in range(0, SPELL, 1000):
+                    client.train(x[at : at + 1000], y[at : at + 1000])
                 status = client.settle()
                 memory, descriptors = (
                     int(proc_status(pid, "VmRSS")) / 1024,
@@ -69,6 +72,7 @@ def run(folder: Path, rows: int) -> None:
     early, late = (part.max(0) for part in np.array_split(np.array(usage), 2))
     print(f"{total['answered']} predictions, {total['failed']} failed; peak {peak:.0f} MB")
     print(f"{status['drifts']} drifts for {len(usage) - 1} changes; {status['faults']} faults")
+    print(f"{status['contexts']} contexts; {status['machines'][0]['kernel'][:40]}…")
     print(f"greatest in the first half {early.round(1)}, in the second {late.round(1)}")
     if total["failed"] or peak > 300 or (late > early * [1.15, 1.25, 1.5]).any():
         sys.exit("the soak failed")
@@ -76,4 +80,4 @@ def run(folder: Path, rows: int) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        run(Path(scratch), max(2 * SPELL, int(sys.argv[1])) if sys.argv[1:] else 2_000_000)
+        run(Path(scratch), max(2 * SPELL, int(sys.argv[1])) if sys.argv[1:] else 5_000_000)

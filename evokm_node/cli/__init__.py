@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ from evokm_node.errors import EvokmError, MissingExtraError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # results are files' contents, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     words = [*(sys.argv[1:] if arguments is None else arguments)]
     ours = words.index("--ros-args") if words[:1] == ["ros"] and "--ros-args" in words else None
     args = build().parse_args(words[:ours])

@@ -3,28 +3,39 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from evokm_node.cli.output import note
+from evokm_node.arrays import Array
+from evokm_node.cli.output import note, progress_bar
 from evokm_node.errors import EvokmError
 from evokm_node.features.pipeline import KEYS, KINDS
+from evokm_node.machines.model import Model
 from evokm_node.recordings import reader
 from evokm_node.recordings.recording import Options, Recording
 from evokm_node.recordings.samples import Samples, samples
+from evokm_node.tuning.folds import stretches
 
 
-def recording(args: Namespace, path: Path, **changes: str | None) -> Recording:
+def recording(args: Namespace, path: Path, **changes: Any) -> Recording:
     delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(args.delimiter, args.delimiter)
     if delimiter is not None and len(delimiter) != 1:
         raise EvokmError(f"--delimiter is one character, tab or space, not {delimiter!r}")
-    options = Options(delimiter, args.decimal, args.header, args.time, args.topic)
-    found = reader.read(path, dataclasses.replace(options, **changes))
-    if found.time is None and (rate := getattr(args, "rate", None)) and args.run != "replay:run":
-        found.time = np.arange(len(found)) / rate
+    rate = None if args.run == "replay:run" else getattr(args, "rate", None)  # there it is a pace
+    given = args.decimal, args.header, args.time, args.topic, rate, args.transpose, args.trials
+    with progress_bar(f"reading {path.name}") as show:
+        options = Options(
+            delimiter,
+            *given,
+            args.publisher,
+            args.msg,
+            lambda *at: show(100 * at[0] // at[1], 100, ""),
+        )
+        found = reader.read(path, dataclasses.replace(options, **changes))
     for remark in found.notes:
         note(f"{found.source}: {remark}")
     return found
@@ -36,10 +47,13 @@ def rows(args: Namespace, path: Path, targets: Path | None = None) -> Samples:
         other = recording(args, targets or path, topic=args.target_topic or args.topic)
     source = recording(args, path)
     if args.offset:
-        if other is None or other.time is None or source.time is None:
+        timed = [[p for p in own.parts if p.time is not None] for own in (source, other) if own]
+        if other is None or not all(timed):
             raise EvokmError("--offset needs --targets or --target-topic, and stamps on both sides")
-        start = float(np.nanmin(source.time) - np.nanmin(other.time))
-        other.time = other.time + (start if args.offset == "auto" else args.offset)
+        ours, theirs = (min(np.nanmin(np.asarray(p.time)) for p in parts) for parts in timed)
+        start = float(ours - theirs)
+        for part in timed[1]:
+            part.time = np.asarray(part.time) + (start if args.offset == "auto" else args.offset)
         if args.offset == "auto":
             note(f"{other.source}: added {start:.6g} s to its stamps, so that both start together")
     found = samples(source, args.inputs, args.outputs, other, args.keep_wild)
@@ -53,6 +67,12 @@ def rows(args: Namespace, path: Path, targets: Path | None = None) -> Samples:
     for remark in remarks:
         note(f"{path}: {remark}")
     return found
+
+
+def all_rows(args: Namespace, paths: list[Path]) -> list[Samples]:
+    if args.targets and len(args.targets) != len(paths):
+        raise EvokmError(f"give --targets once for each of the {len(paths)} recordings")
+    return [rows(args, *pair) for pair in itertools.zip_longest(paths, args.targets)]
 
 
 def features(args: Namespace, rows: Samples | None) -> dict[str, Any]:
@@ -69,6 +89,13 @@ def features(args: Namespace, rows: Samples | None) -> dict[str, Any]:
             )
         settings[kind] = [inputs.index(column) + 1 for column in chosen]
     return settings
+
+
+def by_trial(model: Model, x: Array, t: Array | None, trial: Array | None) -> Array:
+    """The model's inputs, of which none is derived across a seam."""
+    return np.vstack(
+        [model.features(x[own], None if t is None else t[own]) for own in stretches(trial, len(x))]
+    )
 
 
 def require_stamps(setting: str | None, stamps: object, path: Path) -> None:

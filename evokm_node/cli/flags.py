@@ -78,8 +78,10 @@ def add_reading(parser: ArgumentParser, columns: str = "", required: bool = True
         add(
             "--targets",
             type=Path,
+            action="append",
+            default=[],
             metavar="FILE",
-            help="take the outputs from here, paired by time",
+            help="take the outputs from here; once for each recording",
         )
         add("--offset", type=seconds, metavar="S|auto", help="add this to the targets' stamps")
         add("--target-topic", metavar="TOPIC", help="take the outputs from this topic of the bag")
@@ -89,7 +91,11 @@ def add_reading(parser: ArgumentParser, columns: str = "", required: bool = True
             help="keep rows with values far outside their column",
         )
     add("--topic", help="the topic of a ROS bag")
-    add("--time", metavar="COL", help="the column of stamps, if its name does not say so")
+    add("--publisher", type=count, metavar="N", help="of a topic that has several")
+    add("--msg", type=Path, action="append", default=[], metavar="PATH", help="a bag's own types")
+    add("--time", metavar="COL", help="the column of stamps; or those of seconds and nanoseconds")
+    add("--transpose", action="store_true", help="the channels are in rows")
+    add("--trials", action="store_true", help="an array's axes are trials, rows and channels")
     add("--delimiter", metavar="CHAR", help="a character, tab or space (default: detected)")
     add("--decimal", choices=[".", ","], metavar="MARK", help=". or , (default: detected)")
     add("--header", choices=["yes", "no"], help="whether the first row holds names")

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import json
 from argparse import Namespace
+from typing import Any
 
 import numpy as np
 
 from evokm_node.cli import data, remote
+from evokm_node.cli.output import note
+from evokm_node.cli.ros import needing_ros
 from evokm_node.errors import EvokmError
 from evokm_node.machines.coding import numbered
 from evokm_node.machines.model import Model
 from evokm_node.node import config
-from evokm_node.recordings.recording import Recording
+from evokm_node.node.ros_config import RosConfig
+from evokm_node.recordings.messages import JOINT_FIELDS, numbers
+from evokm_node.recordings.recording import Recording, Signals
 from evokm_node.recordings.samples import Samples
+from evokm_node.ros.fields import joint_names
 from evokm_ports import PortError
 from evokm_ports.sockets import default_name_server
 from evokm_ports.wire import Message
@@ -22,7 +28,14 @@ from evokm_ports.wire import Message
 def run(args: Namespace) -> None:
     rows = None
     if args.data and args.inputs and args.outputs:
-        lines = _from_recording(rows := data.rows(args, args.data, args.targets))
+        lines = _from_recording(rows := data.all_rows(args, [args.data])[0])
+        if rows.source and rows.source.format.startswith("ROS bag") and not args.targets:
+            topic = rows.source.source.rpartition(" ")[2]
+            joints = rows.source.format.endswith("/JointState")
+            sides = (topic, rows.inputs), (args.target_topic or topic, rows.outputs)
+            lines += _ros([_sources(*own, joints) for own in sides])
+    elif args.topic and args.inputs and args.outputs:
+        lines = _from_topics(args)
     elif args.input_port and not args.data:
         if not args.target_port and not (args.inputs and args.outputs):
             raise EvokmError(
@@ -33,7 +46,9 @@ def run(args: Namespace) -> None:
             args, args.target_port or args.input_port, args.outputs, "outputs", "target_from"
         )
     else:
-        raise EvokmError("give a recording with --inputs and --outputs, or --input-port")
+        raise EvokmError(
+            "give a recording or a --topic with --inputs and --outputs, or --input-port"
+        )
     features = data.features(args, rows)
     if args.model and not features:
         features = Model.load(args.model).pipeline.settings()
@@ -77,7 +92,7 @@ def _from_port(args: Namespace, port: str, spec: str | None, key: str, source: s
         ):
             raise PortError("timeout", f"{port} published no `data` in {args.timeout:g} s")
     count, named = len(heard[0]["data"]), heard[0].get("names")
-    message = Recording(port, "port", list(map(str, named or [""] * count)), np.empty((0, count)))
+    message = _named(port, [*map(str, named or [""] * count)])
     columns = message.columns(spec) if spec else range(count)
     picks = [message.names[column] or column + 1 for column in columns]
     names = (
@@ -87,6 +102,58 @@ def _from_port(args: Namespace, port: str, spec: str | None, key: str, source: s
         f"{key}: {_quote(names)}",
         f"{source}: [{{port: {_quote(port)}, channels: {_quote(picks)}}}]",
     ]
+
+
+def _named(source: str, names: list[str]) -> Recording:
+    return Recording(source, "live", [Signals(names, np.empty((0, len(names))))])
+
+
+def _from_topics(args: Namespace) -> list[str]:
+    with needing_ros():
+        from evokm_node.ros.graph import first_message
+    lines, sides = [], []
+    topics = args.topic, args.target_topic or args.topic
+    messages = {topic: first_message(topic, args.timeout) for topic in dict.fromkeys(topics)}
+    for key, topic, spec in zip(
+        ("inputs", "outputs"), topics, (args.inputs, args.outputs), strict=True
+    ):
+        joints, fields = (
+            joint_names(messages[topic]) or [],
+            [*dict(numbers("", messages[topic], set()))],
+        )
+        # A driver lists its joints from the base outwards, if in any order.
+        order = [f"{field}.{joint}" for field in JOINT_FIELDS for joint in joints]
+        fields.sort(key=lambda name: order.index(name) if name in order else len(order))
+        names = [fields[column] for column in _named(topic, fields).columns(spec)]
+        lines.append(f"{key}: {_quote(names)}")
+        sides.append(_sources(topic, names, bool(joints)))
+    return lines + _ros(sides)
+
+
+def _sources(topic: str, names: list[str], joints: bool) -> list[dict[str, Any]]:
+    """The ROS sources for columns that are named by their fields' paths."""
+    sources: list[dict[str, Any]] = []
+    for name in names:
+        field, _, joint = name.partition(".")
+        if not (field in JOINT_FIELDS and joint and (joints or joint not in "xyzw")):
+            sources.append({"topic": topic, "field": name})
+        elif sources and sources[-1]["field"] == field:
+            sources[-1]["names"].append(joint)
+        else:
+            sources.append({"topic": topic, "field": field, "names": [joint]})
+    return sources
+
+
+def _ros(sides: list[list[dict[str, Any]]]) -> list[str]:
+    lines = ["ros:  # for `evokm ros`"]
+    for key, sources in zip(("inputs", "outputs"), sides, strict=True):
+        lines += [f"  {key}:", *(f"    - {_quote(source)}" for source in sources)]
+    try:
+        RosConfig.model_validate({"inputs": sides[0], "outputs": sides[1]})
+    except ValueError:
+        note("the bridge cannot follow these fields, so there is no ros section")
+        return []
+    return lines
 
 
 def _quote(value: object) -> str:

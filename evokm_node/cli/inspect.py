@@ -11,58 +11,64 @@ import numpy as np
 from evokm_node.cli import data
 from evokm_node.cli.output import print_json, print_table
 from evokm_node.features.signals import GAP
-from evokm_node.recordings.recording import Recording
+from evokm_node.recordings.recording import Recording, Signals
 
 
 def run(args: Namespace) -> None:
     recording = data.recording(args, args.data)
-    columns = [_column(recording, index) for index in range(len(recording.names))]
-    broken = Counter(recording.broken.values())
-    timing = _timing(recording)
+    main = max(recording.parts, key=lambda part: part.values.size)
+    homes = [(part, place) for part in recording.parts for place in range(len(part.names))]
+    columns = [_column(recording, index, *home) for index, home in enumerate(homes)]
+    broken, timing = Counter(main.broken.values()), _timing(main)
     if args.json:
-        facts = {"format": recording.format, "rows_read": len(recording), "broken": broken}
+        facts = {"format": recording.format, "rows_read": len(main), "broken": broken}
         print_json(facts | timing | {"columns": columns})
         return
-    print(f"{recording.source}: {recording.format}; {len(recording)} rows, {len(columns)} columns")
+    print(f"{recording.source}: {recording.format}; {len(main)} rows, {len(columns)} columns")
     for why, count in broken.items():
-        first = next(row for row, reason in recording.broken.items() if reason == why)
-        print(f"{count} unusable, such as {recording.place(first)}, which {why}")
-    if timing:
-        print(
+        first = next(row for row, reason in main.broken.items() if reason == why)
+        print(f"{count} unusable, such as {main.place(first)}, which {why}")
+    for part in recording.parts:
+        if len(recording.parts) > 1:
+            print(f"from {part.names[0]}, {len(part)} rows: ", end="")
+        story = (
             "{rate:.4g} Hz for {seconds:.4g} s; {gaps} gaps, longest step {longest_step:.3g} s; "
-            "{repeated_stamps} repeated and {backward_stamps} backward stamps".format(**timing)
+            "{repeated_stamps} repeated and {backward_stamps} backward stamps"
         )
-    else:
-        print("no stamps (--time names their column)")
+        print(
+            story.format(**own)
+            if (own := _timing(part))
+            else "no stamps (--time names their column)"
+        )
     print()
     print_table([list(columns[0]), *(list(column.values()) for column in columns)])
 
 
-def _column(recording: Recording, index: int) -> dict[str, Any]:
-    values = recording.values[:, index]
-    values, words = values[np.isfinite(values)], list(filter(None, recording.text.get(index, [])))
+def _column(recording: Recording, index: int, part: Signals, place: int) -> dict[str, Any]:
+    values = part.values[:, place]
+    values, words = values[np.isfinite(values)], list(filter(None, part.text.get(place, [])))
     remark = f"{len(words)} cells of text, such as {words[0][:30]!r}" if words else ""
     remark = remark or ("constant" if len(values) > 1 and not np.ptp(values) else "")
     return {
         "column": index + 1,
-        "name": recording.names[index],
+        "name": part.names[place] or recording.aliases.get(index, ""),
         "min": float(values.min()) if len(values) else None,
         "median": float(np.median(values)) if len(values) else None,
         "max": float(values.max()) if len(values) else None,
-        "missing": len(recording) - len(values) - len(words),
+        "missing": len(part) - len(values) - len(words),
         "remark": recording.unclear.get(index, remark),
     }
 
 
-def _timing(recording: Recording) -> dict[str, Any]:
-    if recording.time is None:
+def _timing(part: Signals) -> dict[str, Any]:
+    if part.time is None:
         return {}
-    stamps = recording.time[np.isfinite(recording.time)]
+    stamps = part.time[np.isfinite(part.time)]
     steps = np.diff(stamps)
     if not (steps > 0).any():
         return {}
     # Where each message has a row of its own they come in bursts, and the median says little.
-    sparse = np.isnan(recording.values).mean() > 0.4
+    sparse = np.isnan(part.values).mean() > 0.4
     usual = float((np.mean if sparse else np.median)(steps[steps > 0]))
     return {
         "rate": 1 / usual,

@@ -22,6 +22,7 @@ def serve(args: Namespace) -> None:
     settings = config.load(args.config)
     if args.check:
         config.check_files(settings)
+        node.check_machine(settings)
         print(settings.model_dump_json(indent=2))
         return
     config.check_urdfs(settings)
@@ -100,6 +101,8 @@ def retrain(args: Namespace) -> None:
 
 def control(args: Namespace) -> None:
     context = int(args.context) if args.context and args.context.isdecimal() else args.context
+    if args.op in ("save", "load") and not args.name:
+        raise PortError("bad_request", f"{args.op} needs --name")
     given = {"version": args.to, "name": args.name, "context": context}
     with remote.client(args) as client:
         reply = client.command(args.op, **{key: value for key, value in given.items() if value})

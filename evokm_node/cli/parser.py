@@ -99,7 +99,7 @@ def _offline(commands: Any) -> None:
         "tune arm.csv --inputs 'q*' --outputs fx,fy --test later.csv --plot pictures",
         "tune housing.data --inputs 1-13 --outputs 14 --optimizer gp --folds shuffled",
     )  # fmt: skip
-    p.add_argument("data", type=Path)
+    p.add_argument("data", type=Path, nargs="+", help="one recording, or several trials")
     p.add_argument("--test", type=Path, metavar="FILE", help="report the error on this recording")
     p.add_argument("--test-targets", type=Path, metavar="FILE", help="its outputs, like --targets")
     p.add_argument("--save", type=Path, metavar="MODEL", help="write the model here")
@@ -155,6 +155,7 @@ def _offline(commands: Any) -> None:
     p.add_argument("data", type=Path)
     add_json(p)
     add_reading(p)
+    add_rate(p)
 
     p = command(
         commands, "init", "init:run", "print a configuration for a recording or for live ports",
@@ -204,10 +205,10 @@ def _operating(commands: Any) -> None:
         "control contexts", "control context --name full", "control forget --context 2",
     )  # fmt: skip
     ops = ["history", "versions", "pause", "resume", "pin", "unpin", "cancel", "rollback", "reset"]
-    ops += ["contexts", "context", "rename", "forget"]
+    ops += ["contexts", "context", "rename", "forget", "save", "load"]
     p.add_argument("op", choices=ops)
     p.add_argument("mapping", nargs="?", help=MAPPING)
-    p.add_argument("--name", help="for context and rename")
+    p.add_argument("--name", help="for context, rename, save and load")
     p.add_argument("--context", help="a number or a name, for rename and forget")
     p.add_argument("--to", type=count, metavar="VERSION", help="for rollback")
     add_json(p)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import time
 from argparse import Namespace
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any
 from evokm_node.cli import remote
 from evokm_node.cli.output import note
 from evokm_node.errors import EvokmError
+from evokm_node.text_files import CsvWriter
 from evokm_ports import Request
 
 MAX_WAITING = 100_000  # messages held until every port has shown its channels
@@ -45,14 +45,17 @@ def run(args: Namespace) -> None:
     def write() -> None:
         columns = [(port, name) for port in ports for name in channels.get(port, ())]
         if not counts["written"] and waiting:
-            writer.writerow(["t", *(f"{port}/{name}" for port, name in columns)])
+            writer.write([["t", *(f"{port}/{name}" for port, name in columns)]])
         for source, t, row in waiting:
-            writer.writerow([t, *(row.get(n, "") if p == source else "" for p, n in columns)])
+            writer.write([[t, *(row.get(n, "") if p == source else "" for p, n in columns)]])
         counts["written"] += len(waiting)
         waiting.clear()
 
-    with remote.network(args) as network, open(args.output, "x", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
+    with (
+        remote.network(args) as network,
+        open(args.output, "x", newline="", encoding="utf-8") as file,
+    ):
+        writer = CsvWriter(file)
         readers = [network.read(port, partial(hear, port)) for port in ports]
         network.loop.every(1.0, file.flush)
         network.run(lambda: counts["saved"] == args.count, args.seconds)

@@ -25,9 +25,7 @@ from evokm_ports.wire import Message
 
 
 def run(args: Namespace) -> None:
-    if args.targets and len(args.data) > 1:
-        raise EvokmError("--targets goes with one recording")
-    recordings = [data.rows(args, path, args.targets) for path in args.data]
+    recordings = data.all_rows(args, args.data)
     reports = []
     with remote.client(args) as client:
         for path, rows in zip(args.data, recordings, strict=True):

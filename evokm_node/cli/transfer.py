@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 from argparse import Namespace
 from collections import Counter
 from pathlib import Path
@@ -16,6 +15,7 @@ from evokm_node.machines import model_file
 from evokm_node.node.journal import read_state
 from evokm_node.recordings import reader
 from evokm_node.recordings.samples import samples
+from evokm_node.text_files import CsvWriter
 
 BATCH = 500
 
@@ -41,7 +41,7 @@ def export(args: Namespace) -> None:
                 pages.append(client.command("rows", first=pages[-1]["next"]))
             _write_rows(args.rows, status["inputs"] + status["outputs"], pages)
         if args.model:
-            archive.write(args.model, client.command("model")["model"])
+            archive.write(args.model, client.download())
 
 
 def import_(args: Namespace) -> None:
@@ -49,7 +49,7 @@ def import_(args: Namespace) -> None:
     with remote.client(args) as client:
         if args.model:
             data = model_file.encode(model_file.load(args.model))
-            note(f"serving it as version {client.command('load', model=data)['version']}")
+            note(f"serving it as version {client.upload(data)}")
         if args.rows:
             status, recording = client.status(), reader.read(args.rows)
             d, p = len(status["inputs"]), len(status["outputs"])
@@ -75,11 +75,11 @@ def _require_work(args: Namespace) -> None:
 
 
 def _write_rows(path: Path, names: list[str], pages: list[dict[str, Any]]) -> None:
-    with open(path, "w", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["t", *names])
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        writer = CsvWriter(file)
+        writer.write([["t", *names]])
         for page in pages:
-            writer.writerows(
+            writer.write(
                 [t, *x, *y] for t, x, y in zip(page["t"], page["x"], page["y"], strict=True)
             )
     note(f"wrote {sum(len(page['t']) for page in pages)} rows to {path}")

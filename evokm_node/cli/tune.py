@@ -7,6 +7,7 @@ import re
 import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from evokm_node.errors import EvokmError, require
 from evokm_node.features.pipeline import Pipeline
 from evokm_node.machines.coding import difference, errors, numbered
 from evokm_node.machines.model import Model
-from evokm_node.recordings.samples import Samples
+from evokm_node.recordings.samples import Samples, joined
 from evokm_node.tuning import tradeoffs
 from evokm_node.tuning.api import tune
 from evokm_node.tuning.delay import further_delays
@@ -42,21 +43,22 @@ def run(args: Namespace) -> None:
         raise EvokmError(
             f"cannot save the model as {args.save}: name a file in a folder that exists"
         )
-    sources = (args.data, args.targets, args.test, args.test_targets, args.validation)
+    sources = (*args.data, *args.targets, args.test, args.test_targets, args.validation)
     if args.save and args.save.resolve() in [path.resolve() for path in sources if path]:
         raise EvokmError(f"cannot save the model as {args.save}, which is a recording")
     if args.test and args.targets and not args.test_targets:
         raise EvokmError("with --targets, --test needs its own outputs: give --test-targets")
     if tuning.objective == "alignment":
         note(ALIGNMENT)
-    train = data.rows(args, args.data, args.targets)
+    first, *others = data.all_rows(args, args.data)
+    train = joined([first, *map(partial(_like, first), others, args.data[1:])])
     test, outside = (
-        _like(train, args, path, targets) if path else None
+        _like(train, data.rows(args, path, targets), path) if path else None
         for path, targets in ((args.test, args.test_targets), (args.validation, None))
     )
     features = data.features(args, train)
     timed = Pipeline.named(train.inputs, **features).timed
-    for rows, path in ((train, args.data), (test, args.test), (outside, args.validation)):
+    for rows, path in ((train, args.data[0]), (test, args.test), (outside, args.validation)):
         data.require_stamps(timed if rows else None, rows and rows.t, path)
     with progress_bar("searching") as show:
         result = tune(
@@ -66,7 +68,10 @@ def run(args: Namespace) -> None:
             outputs=train.outputs,
             periods=_periods(args.period),
             t=train.t,
-            validation=(outside.x, outside.labelled(), outside.t) if outside else None,
+            trials=train.trial,
+            validation=(outside.x, outside.labelled(), outside.t, outside.trial)
+            if outside
+            else None,
             log=args.log,
             progress=lambda done, total, error: show(done, total, f"error {error:.4g}"),
             **features | settings,
@@ -79,7 +84,7 @@ def run(args: Namespace) -> None:
     for hint in _hints(result, train):
         note(hint)
     for rows in filter(None, (train, test)):
-        rows.x = result.model.features(rows.x, rows.t)
+        rows.x = data.by_trial(result.model, rows.x, rows.t, rows.trial)
         whole = np.isfinite(rows.x).all(1)
         rows.x, rows.y = rows.x[whole], rows.y[whole]
     if test:
@@ -100,7 +105,12 @@ def _hints(result: Result, train: Samples) -> Iterator[str]:
         yield "warning: the laps repeat, and say little about other motions: --test one"
     if result.motion and len(result.motion.roles) == 2:
         yield "hint: forces depend on accelerations too, which --derive on the velocities adds"
-    if train.t is not None and not model.pipeline.delays and model.outputs.plain:
+    if (
+        train.t is not None
+        and train.trial is None
+        and not model.pipeline.delays
+        and model.outputs.plain
+    ):
         x, whole = model.pipeline(train.t, train.x, model.measured_periods)
         every = [range(len(model.measured))]
         delays, gain = further_delays(model, train.t[whole], x[whole], train.y[whole], every, 2)
@@ -108,8 +118,7 @@ def _hints(result: Result, train: Samples) -> Iterator[str]:
             yield f"hint: the outputs seem to be stamped {delays[0]:.2g} s late: try --delay auto"
 
 
-def _like(train: Samples, args: Namespace, path: Path, targets: Path | None) -> Samples:
-    other = data.rows(args, path, targets)
+def _like(train: Samples, other: Samples, path: Path) -> Samples:
     for ours, theirs in ((train.inputs, other.inputs), (train.outputs, other.outputs)):
         plain = [[channel.name for channel in numbered(p, len(ours))] for p in "xy"]
         if len(ours) != len(theirs) or (ours != theirs and sorted(ours) == sorted(theirs)):

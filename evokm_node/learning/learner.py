@@ -171,6 +171,7 @@ class Learner(Follower):
         self.cancel()
         for trouble in list(self._troubles):
             self.report(trouble, [], 0)
+        self._tally.labels = [[] for _ in self.layout.outputs]
         self._start()
         self._tell(events.Reset())
 
@@ -272,6 +273,13 @@ class Learner(Follower):
         )
 
     # Memory
+
+    @property
+    def scored(self) -> int:
+        return self._errors.scored
+
+    def errors(self) -> dict[str, Any]:
+        return self._errors.errors()
 
     def memory(self) -> Memory:
         """A held-back error is judged again after a restart, and a running job is owed again."""

@@ -16,7 +16,7 @@ from evokm_node.machines.model import Model
 
 @dataclass
 class Tally:
-    """It outlives a reset, so that no number is given out twice."""
+    """Its counts outlive a reset, so that no number is given out twice."""
 
     labels: list[list[Label]]  # each output's text labels; its rows hold indices into them
     last_version: int = 0

@@ -51,6 +51,11 @@ class PrequentialError:
         while self._length - len(self._recent[0][1]) >= RECENT:
             self._length -= len(self._recent.popleft()[1])
 
+    @property
+    def scored(self) -> int:
+        """One more than the number of the newest row that was scored; 0 if none was."""
+        return int(self._recent[-1][1][-1, NUMBER]) + 1 if self._recent else 0
+
     def trace(self) -> dict[str, Array]:
         """The recent rows' numbers, predictions and measurements."""
         rows = np.concatenate([self._layout.empty(), *(rows for _, rows, _ in self._recent)])

@@ -8,14 +8,25 @@ from evokm_node.arrays import Array
 from evokm_node.learning.constants import CELLS
 from evokm_node.learning.rows import NUMBER, Layout
 
+MAX_VALUES = 1 << 27
+
 
 class Window:
     def __init__(self, layout: Layout, capacity: int) -> None:
-        self._layout, self.capacity = layout, capacity
+        self._layout, self._wanted = layout, capacity
         self._parts = [layout.empty()]
         self._length = 0
         self._newest_before = -1  # the number of the last row before the last part
         self._hash = np.random.default_rng(0).random(len(layout.inputs))
+
+    @property
+    def capacity(self) -> int:
+        """Less than was asked for where a job could not hold so many rows."""
+        return min(self._wanted, MAX_VALUES // (len(self._layout.channels) + 2))
+
+    @capacity.setter
+    def capacity(self, rows: int) -> None:
+        self._wanted = rows
 
     def __len__(self) -> int:
         return self._length

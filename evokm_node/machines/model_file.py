@@ -38,7 +38,10 @@ def load(path: Path) -> Model:
 def encode(model: Model) -> bytes:
     """In format 1 if that can hold it, so that programs written for format 1 go on reading it."""
     record = to_record(model)
-    return archive.encode(record, 2 if "pipeline" in record else 1)
+    data = archive.encode(record, 2 if "pipeline" in record else 1)
+    if len(data) > archive.MAX_BYTES:
+        raise EvokmError(f"the model has {len(data)} bytes, and the limit is {archive.MAX_BYTES}")
+    return data
 
 
 def decode(data: bytes, like: Model | None = None) -> Model:

@@ -165,7 +165,8 @@ static inline evokm_reading evokm_read(const evokm_plan *plan, const evokm_outpu
 static inline double evokm_between(const evokm_output *o, double a, double b, double share) {
     if (o->classes) return share < 0.5 ? a : b;
     if (!(o->period > 0)) return a + share * (b - a);
-    return evokm_wrap(a + share * evokm_wrap(b - a, -o->period / 2, o->period), o->start, o->period);
+    const double turn = evokm_wrap(b - a, -o->period / 2, o->period);
+    return evokm_wrap(a + share * turn, o->start, o->period);
 }
 
 static inline double evokm_clamp(double value, double low, double high) {
@@ -236,7 +237,8 @@ static inline void evokm_chain_slopes(const evokm_step *s, const double *body, c
     const int32_t size = 3 * s->rows;
     const double step = 1e-5 / (sqrt(evokm_dot(direction, direction, size)) + 1e-100);
     for (int side = 0; side < 2; side++) {
-        for (int32_t i = 0; i < size; i++) shifted[i] = state[i] + (side ? step : -step) * direction[i];
+        for (int32_t i = 0; i < size; i++)
+            shifted[i] = state[i] + (side ? step : -step) * direction[i];
         evokm_chain(body, s->rows, s->b, shifted, side ? out : below);
     }
     for (int32_t i = 0; i < s->n; i++) out[i] = (out[i] - below[i]) / (2 * step);
@@ -258,7 +260,8 @@ static inline void evokm_run_slopes(const evokm_plan *plan, const double *work, 
         case EVOKM_ADD: EVOKM_EACH(out, da[i] + db[i]);
         case EVOKM_MULTIPLY: EVOKM_EACH(out, da[i] * b[i] + a[i] * db[i]);
         case EVOKM_DIVIDE: EVOKM_EACH(out, (da[i] - value[i] * db[i]) / b[i]);
-        case EVOKM_ATAN2: EVOKM_EACH(out, (b[i] * da[i] - a[i] * db[i]) / (a[i] * a[i] + b[i] * b[i]));
+        case EVOKM_ATAN2:
+            EVOKM_EACH(out, (b[i] * da[i] - a[i] * db[i]) / (a[i] * a[i] + b[i] * b[i]));
         case EVOKM_EXP: EVOKM_EACH(out, value[i] * da[i]);
         case EVOKM_TANH: EVOKM_EACH(out, (1 - value[i] * value[i]) * da[i]);
         case EVOKM_SIN: EVOKM_EACH(out, cos(a[i]) * da[i]);

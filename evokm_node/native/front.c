@@ -42,18 +42,18 @@ typedef struct {
     void *outside, *inside;
     pthread_mutex_t lock;
     serving now;
-    /* Requests that Python has yet to answer, by a hash of their sender, who gets replies in order. */
+    /* Requests that Python has yet to answer, by a hash of their sender, to keep its order. */
     uint32_t waiting[SENDERS];
 } front;
 
-typedef struct { double x[EVOKM_CHANNELS]; bytes id, t; int jacobian; } request;
+typedef struct { double x[EVOKM_CHANNELS]; bytes id, t; int jacobian, probe; } request;
 
 static int parse(bytes in, int32_t inputs, request *r) {
     const bytes none = {NULL, NULL};
     int has_x = 0;
     double number;
     r->id = r->t = none;
-    r->jacobian = 0;
+    r->jacobian = r->probe = 0;
     if (in.at == in.end || in.end - in.at > LONGEST_REQUEST || (*in.at & 0xf0) != 0x80) return 0;
     for (int keys = *in.at++ & 0x0f; keys; keys--) {
         if (TAKE(&in, "\xa1x")) {
@@ -72,6 +72,8 @@ static int parse(bytes in, int32_t inputs, request *r) {
         } else if (TAKE(&in, "\xa8jacobian")) {
             r->jacobian = TAKE(&in, "\xc3");
             if (!r->jacobian && !TAKE(&in, "\xc2")) return 0;
+        } else if (TAKE(&in, "\xa5probe\xc3")) {
+            r->probe = 1;
         } else {
             return 0;
         }
@@ -87,7 +89,7 @@ static uint8_t *put_output(uint8_t *out, const serving *s, int32_t output, doubl
 }
 
 /* Writes the reply and returns its size, or returns 0 to leave the request to Python. */
-static size_t reply_to(const serving *s, bytes in) {
+static size_t reply_to(const serving *s, bytes in, uint64_t *answered) {
     request r;
     struct timespec now;
     if (!s->to || !parse(in, s->to->layout.inputs, &r) || r.jacobian > s->jacobians) return 0;
@@ -99,6 +101,7 @@ static size_t reply_to(const serving *s, bytes in) {
     if (novel < 0 || (r.jacobian && slopes(s->to, r.x, jacobian, jacobian + n * d))) return 0;
 
     uint8_t *out = s->reply;
+    *answered += !r.probe;
     *out++ = (uint8_t)(0x86 + r.jacobian + !!r.id.at + !!r.t.at);
     out = put_length(PUT(out, "\xa2ok\xc3\xa1y"), n);
     for (int32_t i = 0; i < n; i++) out = put_output(out, s, i, y[i]);
@@ -147,13 +150,14 @@ static int take_request(front *f, frame *frames) {
     size_t size = 0;
     int last = 0;
     if (z->receive(frames, f->outside, DONTWAIT) < 0) return NOTHING;
-    while (z->more(frames + last) && last + 1 < ENVELOPE) z->receive(frames + ++last, f->outside, 0);
+    while (z->more(frames + last) && last + 1 < ENVELOPE)
+        z->receive(frames + ++last, f->outside, 0);
     uint32_t *earlier = waiting(f, frames);
     pthread_mutex_lock(&f->lock);
-    if (!*earlier && !z->more(frames + last)) size = reply_to(&f->now, content(z, frames + last));
+    if (!*earlier && !z->more(frames + last))
+        size = reply_to(&f->now, content(z, frames + last), &f->answered);
     if (size) {
         int sent = 1;
-        f->answered++;
         for (int i = 0; sent && i < last; i++)
             sent = z->pass(frames + i, f->outside, DONTWAIT | SNDMORE) >= 0;
         f->unsent += !sent || z->send(f->outside, f->now.reply, size, DONTWAIT) < 0;

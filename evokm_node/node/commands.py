@@ -19,7 +19,18 @@ from evokm_node.node.workers import Workers
 from evokm_ports import PortError, Request, wire
 from evokm_ports.wire import Message, show
 
-READING = ("help", "status", "history", "trace", "versions", "model", "rows", "contexts")
+READING = (
+    "help",
+    "status",
+    "history",
+    "trace",
+    "versions",
+    "model",
+    "rows",
+    "contexts",
+    "errors",
+    "searches",
+)
 CHANGING = (
     *("retrain", "cancel", "pause", "resume", "pin", "unpin"),
     *("rollback", "reset", "load", "save", "context", "rename", "forget", "urdf"),
@@ -41,6 +52,9 @@ class Commands:
             raise PortError("bad_request", f"unknown op {show(op)}; the ops are {known}")
         if op in CHANGING:
             request.require_trust(op)
+            before = request.body.get("before")
+            if isinstance(before, int | float) and time.monotonic() - self._started > before:
+                raise PortError("failed", f"{op} came too late, and was not carried out")
         operation: Callable[[Request], Message | None] = getattr(self, op)
         with refusing("bad_request"):
             return operation(request)
@@ -60,14 +74,22 @@ class Commands:
             "pid": os.getpid(),
             "workers": self._workers.pids(),
             "uptime": time.monotonic() - self._started,
-            "mappings": {mapping.name: mapping.status() for mapping in chosen},
+            "mappings": {mapping.name: mapping.report() for mapping in chosen},
         }
 
     def history(self, request: Request) -> Message:
         """Give the last events: up to `limit`, and of the kind `event` if that is given."""
         kind, limit = request.body.get("event"), _count(request, "limit", 500)
-        events = [e for e in self._mapping(request).history if kind in (None, e["event"])]
+        events = [e for e in self._mapping(request).history.events if kind in (None, e["event"])]
         return {"events": events[max(0, len(events) - limit) :]}
+
+    def errors(self, request: Request) -> Message:
+        """Give the error over the mapping's whole life, as `row`, `t` and `nmse`."""
+        return self._mapping(request).history.errors()
+
+    def searches(self, request: Request) -> Message:
+        """Give the last searches, each with its best `error` after so many `evaluations`."""
+        return {"searches": self._mapping(request).history.searches}
 
     def trace(self, request: Request) -> Message:
         """Give the newest training rows' outputs, as predicted and as measured."""
@@ -75,11 +97,19 @@ class Commands:
 
     def versions(self, request: Request) -> Message:
         """List the versions that `rollback` can go to."""
-        return {"versions": self._trainer(request).service.journal.versions()}
+        trainer = self._trainer(request)
+        versions, events = trainer.service.journal.versions(), trainer.history.events
+        told = {event["version"]: event for event in events if event["event"] == "promoted"}
+        return {"versions": versions, "promotions": [told.get(n, {"version": n}) for n in versions]}
 
     def model(self, request: Request) -> Message:
-        """Give the serving model, as the bytes of a model file."""
-        return self._mapping(request).model_message()
+        """Give the serving model, as the bytes of a model file; or one `part` of those."""
+        mapping = self._mapping(request)
+        if "part" in request.body:
+            return mapping.shipping.part(mapping.serving_model(), _count(request, "part", 0))
+        if "model" not in (message := mapping.model_message()):
+            raise PortError("too_large", "the model fills more than one message: ask for `part` 0")
+        return message
 
     def rows(self, request: Request) -> Message:
         """Give a page of the serving context's rows, from row number `first`; `next` leads on."""
@@ -146,15 +176,20 @@ class Commands:
 
     def rollback(self, request: Request) -> Message:
         """Serve the version before this one, or `version`, under a new number."""
-        service = self._trainer(request).service
+        trainer = self._trainer(request)
+        service, serving = trainer.service, trainer.model.version if trainer.model else 0
+        if _count(request, "serving", serving) != serving:
+            raise PortError("failed", f"version {serving} serves by now, so nothing was changed")
         kept, current = service.journal.versions(), service.read(lambda learner: learner.origin)
-        earlier = (version for version in kept if not current or version < current)
-        number = _count(request, "version", max(earlier, default=0))
-        if number not in kept:
-            raise PortError("not_found", f"there is no such earlier version; kept are {kept}")
-        return self._adopt(
-            request, service.journal.version(number), f"rollback to {number}", number
-        )
+        wanted = [version for version in reversed(kept) if not current or version < current]
+        if "version" in request.body:
+            wanted = [version for version in [_count(request, "version", 0)] if version in kept]
+        for number in wanted:
+            if model := service.journal.version(number):
+                return self._adopt(request, model, f"rollback to {number}", number)
+        trainer.command(lambda _: None)  # tells of any damage
+        kept = service.journal.versions()
+        raise PortError("not_found", f"there is no such earlier version; kept are {kept}")
 
     def reset(self, request: Request) -> Message:
         """Forget all rows, models and contexts."""
@@ -164,14 +199,19 @@ class Commands:
     def load(self, request: Request) -> Message:
         """Serve the model in `model` (a model file's bytes), or the one saved as `name`."""
         if isinstance(data := request.body.get("model"), bytes):
-            return self._adopt(request, model_file.decode(data), "loaded")
-        journal, name = self._trainer(request).service.journal, _saved(request)
-        return self._adopt(request, journal.saved_model(name), f"loaded {name}")
+            place = _count(request, "part", 0), _count(request, "parts", 1)
+            whole = self._trainer(request).shipping.receive(data, *place)
+            return {} if whole is None else self._adopt(request, model_file.decode(whole), "loaded")
+        trainer, name = self._trainer(request), _saved(request)
+        model = trainer.command(lambda _: trainer.service.journal.saved_model(name))
+        return self._adopt(request, model, f"loaded {name}")
 
     def save(self, request: Request) -> Message:
         """Keep the serving model in the state folder as `name`."""
         trainer = self._trainer(request)
-        trainer.service.journal.save_model(_saved(request), trainer.model_message()["model"])
+        trainer.service.journal.save_model(
+            _saved(request), model_file.encode(trainer.serving_model())
+        )
         return {}
 
     def urdf(self, request: Request) -> Message:

@@ -44,7 +44,7 @@ from evokm_node.node.sections import (
 )
 from evokm_node.text_files import read_text
 from evokm_node.tuning import urdf
-from evokm_node.tuning.settings import Tuning
+from evokm_node.tuning.settings import MOST_CENTRES, Tuning
 from evokm_ports import Keys, Network, wire
 from evokm_ports.sockets import default_name_server, split_endpoint
 from evokm_ports.transport import Transport
@@ -165,10 +165,13 @@ class MappingConfig(Section):
     @field_validator("tuning")
     @classmethod
     def _fitting(cls, tuning: Tuning, info: ValidationInfo) -> Tuning:
+        for key in ("max_centres", "centres"):
+            if (getattr(tuning, key) or 0) > MOST_CENTRES:
+                raise SettingError(key, f"may be {MOST_CENTRES} at most")
         if tuning.urdf:
             tuning = dataclasses.replace(tuning, urdf=str(beside_file(Path(tuning.urdf), info)))
         if "outputs" in info.data:
-            tuning.grouped(len(info.data["outputs"]))
+            tuning.within_size(len(tuning.grouped(len(info.data["outputs"]))))
         if tuning.preset:  # a window keeps its order, so here the folds do the shuffling
             tuning = dataclasses.replace(tuning, folds=tuning.folds or "shuffled")
         return tuning.resolved()
@@ -183,6 +186,9 @@ class MappingConfig(Section):
                 parse_kernel(self.tuning.kernel).over(Columns.unscaled([c.period for c in inputs]))
             except EvokmError as error:
                 raise SettingError("tuning.kernel", str(error)) from None
+        if self.tuning.machine == "full" and self.learning.window > MOST_CENTRES:
+            limit = f"makes every row a centre, so learning.window may be {MOST_CENTRES} at most"
+            raise SettingError("tuning.machine", limit)
         if (self.tuning.joints or 0) > len(inputs):
             raise SettingError("tuning.joints", f"cannot exceed the {len(inputs)} inputs")
         if self.ros:

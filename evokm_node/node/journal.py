@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict
+from functools import partial
 from pathlib import Path
 
-from evokm_node.archive import Record
+from evokm_node import archive
+from evokm_node.archive import DamagedError, Record
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
 from evokm_node.learning.learner import Learner
@@ -16,12 +18,14 @@ from evokm_node.machines import model_file
 from evokm_node.machines.coding import Channel
 from evokm_node.machines.model import Model
 from evokm_node.node import schema
-from evokm_node.node.store import Recovered, Store
+from evokm_node.node.history import History
+from evokm_node.node.parts import shelve
+from evokm_node.node.recovery import Recovered, recover
+from evokm_node.node.store import Store
 from evokm_node.tuning.settings import Tuning
 from evokm_ports import PortError
 from evokm_ports.wire import Message
 
-HISTORY = 500  # events
 MAX_SAVED = 20
 CLIENTS, RECEIPTS = 256, 128  # whose requests are remembered, and how many of each
 SEGMENT_ROWS = 20_000  # bounds the replay at a restart
@@ -29,52 +33,63 @@ RequestId = tuple[str | int, int]  # a request's `client` and `seq`
 
 
 class Journal:
-    def __init__(self, store: Store, learner: Learner) -> None:
-        self._store, self._learner = store, learner
-        self.history: deque[Message] = deque(maxlen=HISTORY)
+    def __init__(self, store: Store, learner: Learner, history: History) -> None:
+        self._store, self._learner, self.history = store, learner, history
         self.rejected: Counter[str] = Counter()
         self.saved_version = 0  # a later one must not serve, or a kill could reuse its number
+        self.damage: list[Message] = []  # events that are yet to be told
         self._receipts: OrderedDict[str | int, dict[int, list[int]]] = OrderedDict()
-        self._segment_rows = self._known_words = 0
+        self._segment_rows = 0
+        self._known_labels = learner.labels
 
-    def restore(self) -> list[Message]:
-        """Bring the learner back, and return what was found damaged."""
-        found, learner = self._store.recover(), self._learner
-        self.load(found)
+    def restore(self) -> None:
+        """Bring the learner back."""
+        found, learner = recover(self._store), self._learner
+        lost = self.load(found)
         learner.resume_from(version=found.last_version)
         self.saved_version = (
             learner.serving.version if learner.serving and not learner.promoted else 0
         )
-        damaged = dict(found.damaged)
+        for path, why in found.damaged.items():
+            self._report(path, why, lost)
+            lost = 0
+            if path.suffix == ".part":  # or the next checkpoint would take it for written
+                self._store.set_aside(path)
+        intact = [number for number in self.versions() if self._intact(self._model_path(number))]
         if found.checkpoint is None and found.damaged:
-            self._adopt_newest(damaged)
+            self._adopt_newest(intact)
         while learner.pending and not learner.due():  # a job must see the rows as it did before
             learner.step()
         self._store.remove_drafts()
         self.checkpoint()
         if self._store.trouble is None:
-            self._store.sync()
-            for path in damaged:
+            for path in found.damaged:
                 self._store.set_aside(path)
-        return [
-            {"event": "damaged", "file": path.name, "reason": why} for path, why in damaged.items()
-        ]
+            self._store.sync()
 
-    def load(self, found: Recovered) -> None:
-        """Give the learner the checkpoint and the rows after it."""
-        learner = self._learner
+    def load(self, found: Recovered) -> int:
+        """Give the learner the checkpoint and the rows after it. Returns how many are lost."""
+        learner, lost = self._learner, found.lost_rows
         if checkpoint := found.checkpoint:
             self._check(schema.to_layout(checkpoint["layout"]))
             learner.restore(schema.to_memory(checkpoint["learner"], learner.layout))
-            self.history.extend(checkpoint["history"])
+            self.history.restore(checkpoint)
             self.rejected.update(checkpoint["rejected"])
             for client, receipts in checkpoint["receipts"]:
                 self._receipts[client] = {int(seq): rest for seq, *rest in receipts}
+        width = 1 + len(learner.layout.measured + learner.layout.outputs)
         for record in found.journal:
-            rows = record["rows"]
-            if rows.shape[1] == 1 + len(learner.layout.measured + learner.layout.outputs):
+            if record["kind"] == "error":
+                self.history.add_point(record["point"])
+            elif record["rows"].shape[1] == width:
+                lost += max(0, record["first"] - learner.accepted)
                 learner.resume_from(accepted=record["first"], labels=record.get("words", ()))
                 self._apply(record)
+        return lost + max(0, found.lost_tail - 64) // (8 * width)
+
+    def note_error(self, row: int, nmse: float) -> None:
+        self.history.add_point(point := [row, time.time(), nmse])
+        self._store.append({"kind": "error", "point": point})
 
     def receipt(self, request: RequestId | None) -> list[int] | None:
         """How many rows were accepted and rejected, if this request has been seen."""
@@ -86,8 +101,8 @@ class Journal:
         record: Record = {"kind": "rows", "first": self._learner.accepted, "rows": rows}
         if request:
             record["receipt"] = [*request, rejected]
-        if (words := sum(map(len, labels))) != self._known_words:
-            record["words"], self._known_words = labels, words
+        if labels != self._known_labels:
+            record["words"] = self._known_labels = labels
         self._store.append(record)
         if self._store.trouble is None:
             self._apply(record)
@@ -107,16 +122,18 @@ class Journal:
         record = {
             "layout": schema.from_layout(learner.layout),
             "learner": schema.from_memory(learner.memory()),
-            "history": list(self.history),
+            **self.history.record(),
             "rejected": self.rejected,
             "receipts": [
                 [client, [[seq, *counts] for seq, counts in receipts.items()]]
                 for client, receipts in self._receipts.items()
             ],
         }
-        self._store.checkpoint(record, learner.last_version)
+        shelved = partial(shelve, record["learner"], self._store)
+        self._store.checkpoint(lambda: record | {"learner": shelved()}, learner.last_version)
         if self._store.trouble is None:
             self.saved_version, self._segment_rows = learner.last_version, 0
+            self._known_labels = learner.labels
 
     @property
     def trouble(self) -> str | None:
@@ -129,6 +146,8 @@ class Journal:
     def saved_model(self, name: str) -> Model:
         if not (path := self._store.path / "saved" / f"{name}.evokm").exists():
             raise PortError("not_found", f"no model is saved as {name}")
+        if not self._intact(path):
+            raise PortError("not_found", f"the model saved as {name} is damaged, and is set aside")
         return model_file.load(path)
 
     def save_model(self, name: str, data: bytes) -> None:
@@ -137,8 +156,27 @@ class Journal:
         if not self._store.put(f"saved/{name}.evokm", data):
             raise PortError("storage", str(self.trouble))
 
-    def version(self, number: int) -> Model:
-        return model_file.load(self._store.path / self._store.model_name(number))
+    def version(self, number: int) -> Model | None:
+        """None if its file is damaged, which is then set aside and reported."""
+        path = self._model_path(number)
+        return model_file.load(path) if self._intact(path) else None
+
+    def _model_path(self, number: int) -> Path:
+        return self._store.path / self._store.model_name(number)
+
+    def _intact(self, path: Path) -> bool:
+        try:
+            archive.decode(archive.read(path))
+        except DamagedError as error:
+            self._report(path, str(error), 0)
+            self._store.set_aside(path)
+            return False
+        return True
+
+    def _report(self, path: Path, reason: str, rows: int) -> None:
+        cost = "that model is lost" if path.suffix == ".evokm" else f"{rows} rows are lost"
+        figures = {"file": path.name, "reason": reason, "lost_rows": rows, "cost": cost}
+        self.damage.append({"event": "damaged", **figures})
 
     def _apply(self, record: Record) -> None:
         rows = record["rows"]
@@ -153,13 +191,15 @@ class Journal:
             if len(self._receipts) > CLIENTS:
                 self._receipts.popitem(last=False)
 
-    def _adopt_newest(self, damaged: dict[Path, str]) -> None:
-        for number in reversed(self._store.versions()):
+    def _adopt_newest(self, versions: list[int]) -> None:
+        for number in reversed(versions):
             try:
-                self._learner.adopt(self.version(number), f"recovered from version {number}")
+                model = model_file.load(self._model_path(number))
+                self._learner.adopt(model, f"recovered from version {number}")
                 return
             except EvokmError as error:
-                damaged[self._store.path / self._store.model_name(number)] = str(error)
+                self._report(self._model_path(number), str(error), 0)
+                self._store.set_aside(self._model_path(number))
 
     def _check(self, stored: Layout) -> None:
         layout = self._learner.layout
@@ -171,22 +211,14 @@ class Journal:
             )
 
 
-def note(history: deque[Message], mapping: str, event: Message) -> Message:
-    """Stamp an event and enter it in the history."""
-    event = {"mapping": mapping, "t": time.time(), **event}
-    if event["event"] != "progress":
-        history.append(event)
-    return event
-
-
 def read_state(folder: Path) -> Learner:
     """One mapping's stored state, whatever the configuration now says. Changes nothing."""
     store = Store(folder)
-    found = store.recover()
+    found = recover(store)
     if found.checkpoint is None:
         raise EvokmError(f"{folder} holds no mapping's state; name one such as state/reaching")
     learner = Learner(schema.to_layout(found.checkpoint["layout"]), Learning(), Tuning())
-    Journal(store, learner).load(found)
+    Journal(store, learner, History("")).load(found)
     return learner
 
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import logging
+import time
 import zlib
-from collections import deque
 from typing import Any
 
-from evokm_node.events import describe
+from evokm_node.events import condition, describe
 from evokm_node.machines import model_file
 from evokm_node.machines.model import Model
 from evokm_node.node.config import MappingConfig
-from evokm_node.node.journal import note
+from evokm_node.node.history import History
 from evokm_node.node.predictor import Predictor
+from evokm_node.node.shipping import ROOM, Shipping, is_large
 from evokm_ports import InputPort, Network, OutputPort, PortError
-from evokm_ports.wire import MAX_BYTES, Message
+from evokm_ports.wire import Message
 
 log = logging.getLogger("evokm")
 
@@ -31,7 +32,7 @@ class Mapping:
         name: str,
         prefix: str,
         config: MappingConfig,
-        history: deque[Message],
+        history: History,
     ) -> None:
         self.name, self.prefix, self.config, self.history = name, prefix, config, history
         self.network = network
@@ -41,6 +42,7 @@ class Mapping:
         self._models = network.output(f"{prefix}/model:o", queue=4)
         self._models.on_reader = self._publish_model  # so a late joiner gets the current one
         self._published: Model | None = None
+        self.shipping, self._condition = Shipping(), ("", 0.0)
 
     def serve(self, model: Model | None, passing: bool = False) -> None:
         old, self.model = self.model, model
@@ -62,10 +64,13 @@ class Mapping:
             port.on_trouble = refused
 
     def announce(self, kind: str, **figures: Any) -> None:
-        self.publish(note(self.history, self.name, {"event": kind, **figures}))
+        self.publish(self.history.note({"event": kind, **figures}))
 
     def publish(self, event: Message) -> None:
-        self._events.write(event)
+        try:
+            self._events.write(event)
+        except PortError:  # too large, with the kernels of so many machines
+            self._events.write(self.history.events[-1])
         if event["event"] != "progress":
             level = logging.WARNING if event["event"] in _TROUBLE else logging.INFO
             log.log(
@@ -76,13 +81,19 @@ class Mapping:
                 extra={"topic": (self.name, event["event"])},
             )
 
-    def model_message(self) -> Message:
+    def serving_model(self) -> Model:
         if self.model is None:
             raise PortError("no_model", "there is no model yet")
-        data = model_file.encode(self.model)
-        message = {"version": self.model.version, "revision": self.model.revision, "model": data}
-        plan = self._serving.plan_of(self.model)
-        if plan is None or len(data) + len(plan.bytes) > MAX_BYTES - 1024:
+        return self.model
+
+    def model_message(self) -> Message:
+        """If the model does not fit, the message says where to `fetch` it in parts."""
+        model = self.serving_model()
+        message: Message = {"version": model.version, "revision": model.revision}
+        if is_large(model) or len(data := model_file.encode(model)) > ROOM:
+            return message | {"fetch": self.prefix}
+        message["model"], plan = data, self._serving.plan_of(model)
+        if plan is None or len(data) + len(plan.bytes) > ROOM:
             return message
         steps = plan.bytes.tobytes()
         return message | {"plan": steps, "crc": zlib.crc32(steps), "blend": self.config.blend}
@@ -91,6 +102,21 @@ class Mapping:
         """Called once a second."""
         if self.model is not self._published:
             self._publish_model()
+        self._note_condition(self.vitals())
+
+    def vitals(self) -> Message:
+        """The part of the status that says how it is."""
+        return {"version": self.model.version if self.model else 0}
+
+    def report(self) -> Message:
+        """The status, with the mapping's condition in words and the time since which it holds."""
+        status = self.status()
+        self._note_condition(status)
+        return status | dict(zip(("condition", "since"), self._condition, strict=True))
+
+    def _note_condition(self, status: Message) -> None:
+        if (words := condition(status)) != self._condition[0]:
+            self._condition = words, time.time()
 
     def status(self) -> Message:
         model, layout = self.model, self.config.layout
@@ -127,7 +153,4 @@ class Mapping:
     def _publish_model(self) -> None:
         self._published = self.model
         if self.model and self._models.has_readers:
-            try:
-                self._models.write(self.model_message())
-            except PortError as error:
-                log.warning("%s: cannot publish the model: %s", self.name, error)
+            self._models.write(self.model_message())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import logging
+import os
 import resource
 import signal
 import sys
@@ -22,6 +23,7 @@ from evokm_node.node.store import StateFolder
 from evokm_node.node.trainer import Trainer
 from evokm_node.node.workers import Workers
 from evokm_ports import Keys, Network
+from evokm_ports.sockets import address_towards, listening_address
 
 log = logging.getLogger("evokm")
 
@@ -30,7 +32,7 @@ def serve(config: Config) -> None:
     """Run until SIGINT or SIGTERM."""
     np.seterr(all="ignore")  # results are checked where they matter
     sys.setswitchinterval(0.0005)  # the longest that learning keeps the GIL from a prediction
-    allow_descriptors(len(config.mappings))
+    allow_descriptors(config)
     with threadpool_limits(1), contextlib.ExitStack() as stack:
         keys = Keys.load(config.keys) if config.keys else None
         state = StateFolder(config.state_dir)
@@ -76,19 +78,24 @@ def serve(config: Config) -> None:
         systemd.notify("STOPPING=1")
 
 
-def allow_descriptors(mappings: int) -> None:
+def check_machine(config: Config) -> None:
+    """Raises if `serve` would for want of descriptors or of an address to listen on."""
+    allow_descriptors(config)
+    guarded = bool(config.keys or config.insecure or os.environ.get("EVOKM_KEYS"))
+    listening_address(config.host or address_towards(config.name_server), guarded)
+
+
+def allow_descriptors(config: Config) -> None:
     """ZeroMQ aborts the process, or goes deaf, when it runs out of them."""
-    needed, most = descriptors(mappings), resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    mappings = len(config.mappings)
+    needed = 64 + mappings * (27 + 11 * config.yarp)  # each port has two, and one more on YARP
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if most < needed:
         raise EvokmError(
             f"{mappings} mappings need {needed} file descriptors, and the hard limit is {most}: "
             "raise it with `ulimit -n`, or LimitNOFILE in a systemd unit"
         )
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-
-
-def descriptors(mappings: int) -> int:
-    return 64 + 32 * mappings
 
 
 def connections(prefix: str, config: MappingConfig) -> list[tuple[str, str]]:

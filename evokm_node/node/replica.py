@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import logging
+import threading
 import time
-from collections import deque
+from functools import partial
 from pathlib import Path
 
 from evokm_node import archive
+from evokm_node.client import Client
 from evokm_node.errors import EvokmError
 from evokm_node.learning.adoption import conformed
 from evokm_node.machines import model_file
 from evokm_node.machines.model import Model
 from evokm_node.node.config import MappingConfig
-from evokm_node.node.journal import HISTORY
+from evokm_node.node.history import History
 from evokm_node.node.mapping import Mapping
 from evokm_node.node.requests import refusing
 from evokm_node.node.store import Store
 from evokm_ports import Network, PortError, Request
 from evokm_ports.wire import Message
+
+log = logging.getLogger("evokm")
 
 SAVE_EVERY = 60.0  # seconds between saves of the same version, for the sake of an SD card
 _FILES = ("followed.evokm", "followed-before.evokm")
@@ -28,8 +33,11 @@ class Replica(Mapping):
     def __init__(
         self, network: Network, name: str, prefix: str, config: MappingConfig, store: Store
     ) -> None:
-        super().__init__(network, name, prefix, config, deque(maxlen=HISTORY))
+        super().__init__(network, name, prefix, config, History(name))
         self._store, self._saved_at = store, time.monotonic()
+        self._trouble: str | None = None
+        self._fetching = threading.Lock()
+        self._wanted: str | None = None  # the mapping whose large model is yet to be fetched
         network.input(f"{prefix}/model:i", self._receive, latest=True)
         for port in ("train:i", "retrain:i"):
             network.input(f"{prefix}/{port}", self.refuse)
@@ -41,11 +49,15 @@ class Replica(Mapping):
 
     def tick(self) -> None:
         super().tick()
-        if time.monotonic() - self._saved_at > SAVE_EVERY:
+        if self._trouble or time.monotonic() - self._saved_at > SAVE_EVERY:
             self._save()
+        self._fetch()
+
+    def vitals(self) -> Message:
+        return super().vitals() | {"storage": self._trouble}
 
     def status(self) -> Message:
-        return super().status() | {"follows": self.config.follow}
+        return super().status() | self.vitals() | {"follows": self.config.follow}
 
     def close(self) -> None:
         self._save()
@@ -59,25 +71,59 @@ class Replica(Mapping):
                 try:
                     return self._load(path)
                 except archive.DamagedError as error:
-                    self.announce("damaged", file=path.name, reason=str(error))
+                    self.announce(
+                        "damaged",
+                        file=path.name,
+                        reason=str(error),
+                        lost_rows=0,
+                        cost="that model is lost",
+                    )
                     self._store.set_aside(path)
                 except EvokmError as error:
                     raise EvokmError(f"{error}. To start afresh, move {path.parent} away") from None
         return self._load(self.config.model) if self.config.model else None
 
     def _receive(self, request: Request) -> Message:
-        data, old = request.body.get("model"), self.model
-        if not isinstance(data, bytes):
+        data = request.body.get("model")
+        if data is None and isinstance(fetch := request.body.get("fetch"), str):
+            self._wanted = fetch
+            self._fetch()
+        elif not isinstance(data, bytes):
             raise PortError("bad_request", "'model' must hold the bytes of a model file")
-        with refusing("bad_request"):
-            model = conformed(model_file.decode(data, old), self.config.layout)
+        else:
+            with refusing("bad_request"):
+                self._wanted = None
+                self._follow(conformed(model_file.decode(data, self.model), self.config.layout))
+        return {}
+
+    def _fetch(self) -> None:
+        if self._wanted and self._fetching.acquire(blocking=False):
+            source, self._wanted = self._wanted, None
+            threading.Thread(target=self._download, args=(source,), daemon=True).start()
+
+    def _download(self, source: str) -> None:
+        network = self.network
+        try:
+            with Client(source, network.name_server, timeout=60, keys=network.keys) as client:
+                model = conformed(
+                    model_file.decode(client.download(), self.model), self.config.layout
+                )
+            network.loop.post(partial(self._follow, model))
+        except (PortError, EvokmError) as error:
+            log.warning("%s cannot fetch the model of %s: %s", self.name, source, error)
+            if isinstance(error, PortError) and error.code != "no_model":
+                self._wanted = self._wanted or source
+        finally:
+            self._fetching.release()
+
+    def _follow(self, model: Model) -> None:
+        old = self.model
         self.serve(model)
         if old is None or old.version != model.version:
             self._save()
             before = old.describe() if old else None
             figures = {"version": model.version, "old": before, "new": model.describe()}
             self.announce("promoted", job=None, reason="followed", **figures)
-        return {}
 
     def _save(self) -> None:
         self._saved_at = time.monotonic()
@@ -85,7 +131,10 @@ class Replica(Mapping):
             # The file before stays whole, in case the power fails before this one is synced.
             with contextlib.suppress(OSError):
                 (self._store.path / _FILES[0]).replace(self._store.path / _FILES[1])
-            if self._store.put(_FILES[0], model_file.encode(self.model)):
-                self._saved = self.model
-            else:
-                self.announce("storage_failed", reason=self._store.trouble)
+            saved = self._store.put(_FILES[0], model_file.encode(self.model))
+            self._saved = self.model if saved else self._saved
+            before, self._trouble = self._trouble, None if saved else self._store.trouble
+            if self._trouble and not before:
+                self.announce("storage_failed", reason=self._trouble)
+            elif before and saved:
+                self.announce("storage_restored")

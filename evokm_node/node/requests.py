@@ -20,6 +20,14 @@ from evokm_ports.wire import Message, show
 
 MAX_ROWS = 50_000
 _NUMBERS = frozenset((float, int))
+MAX_LABEL = 255
+
+
+@dataclass(frozen=True)
+class _Surplus:
+    """A label for which there is no room."""
+
+    label: Label
 
 
 @contextlib.contextmanager
@@ -40,6 +48,12 @@ def flaw(row: Any, width: int, key: str) -> tuple[str, str] | None:
     if _NUMBERS.issuperset(map(type, row)) and hypot(*row) <= MAX_VALUE:
         return None
     for index, value in enumerate(row):
+        if type(value) is _Surplus:
+            limit = f"the limit of {MAX_CLASSES} labels, each of up to {MAX_LABEL} characters"
+            return (
+                "too_many_labels",
+                f"{key}[{index}] is {show(value.label)}, which is past {limit}",
+            )
         if type(value) not in _NUMBERS:
             return "not_a_number", f"{key}[{index}] is {show(value)}, which is not a number"
         if not abs(value) <= MAX_VALUE:
@@ -83,9 +97,9 @@ def labelled(y: Any, words: list[list[Label]]) -> Any:
     row = []
     for value, table in zip(y, words, strict=True):
         if type(value) in (str, bool) or (table and type(value) in _NUMBERS and value == value):
-            if value not in table and len(table) < MAX_CLASSES and len(str(value)) <= 255:
+            if value not in table and len(table) < MAX_CLASSES and len(str(value)) <= MAX_LABEL:
                 table.append(value)
-            value = table.index(value) if value in table else value
+            value = table.index(value) if value in table else _Surplus(value)
         row.append(value)
     return row
 

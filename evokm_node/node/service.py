@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from evokm_node.arrays import Array
 from evokm_node.learning import events
+from evokm_node.learning.constants import STEP
 from evokm_node.learning.jobs import Job, Outcome
 from evokm_node.learning.learner import Learner
 from evokm_node.learning.prequential import Residuals
@@ -18,7 +19,8 @@ from evokm_node.machines import model_file
 from evokm_node.machines.model import Model
 from evokm_node.node.admission import Admission
 from evokm_node.node.config import MappingConfig
-from evokm_node.node.journal import Journal, note
+from evokm_node.node.history import History
+from evokm_node.node.journal import Journal
 from evokm_node.node.store import Store
 from evokm_node.tuning.urdf import read_body
 from evokm_ports import PortError
@@ -43,10 +45,13 @@ class Effects:
 
 class MappingService:
     def __init__(self, name: str, config: MappingConfig, store: Store) -> None:
-        self._name, self._learner = name, Learner(config.layout, config.learning, config.tuning)
+        self._learner, self.history = (
+            Learner(config.layout, config.learning, config.tuning),
+            History(name),
+        )
         self._store, self._config = store, config
-        self.journal = Journal(store, self._learner)
-        self._notes = [self._note(event) for event in self.journal.restore()]
+        self.journal = Journal(store, self._learner, self.history)
+        self.journal.restore()
         self._admission = Admission(config, self._learner, self.journal)
         self._model: Model | None = None
         self._trouble: str | None = None
@@ -78,6 +83,9 @@ class MappingService:
     def step(self) -> None:
         if self._learner.pending:
             self._learner.step()
+            noted = self.history.points[-1][0] if self.history.points else 0
+            if (row := self._learner.scored) >= noted + STEP:
+                self.journal.note_error(row, self._learner.errors()["nmse"])
 
     def finish(self, outcome: Outcome) -> None:
         self._learner.finish(outcome)
@@ -119,27 +127,25 @@ class MappingService:
             "storage": journal.trouble,
         }
 
-    def _note(self, event: Message) -> Message:
-        return note(self.journal.history, self._name, event)
+    def close(self) -> None:
+        """The history and the learner's doubts are in no other record than a checkpoint."""
+        self.journal.checkpoint()
 
     def effects(self, start_jobs: bool = True, retry_storage: bool = False) -> Effects:
         learner, journal = self._learner, self.journal
         if start_jobs and journal.trouble is None:
             learner.next_job()
         told, residuals = learner.take_news()
-        messages, self._notes = (
-            self._notes + [self._note(e.message() | {"row": row}) for row, e in told],
-            [],
-        )
+        damage, journal.damage, note = journal.damage, [], self.history.note
+        messages = [*map(note, damage), *(note(e.message() | {"row": row}) for row, e in told)]
+        self._unsaved |= bool(damage)
         saved = any(isinstance(event, _SAVED) for _, event in told)
         if saved or self._unsaved or journal.long or (retry_storage and journal.trouble):
             journal.checkpoint()
             self._unsaved = False
         if bool(journal.trouble) != bool(self._trouble):
             failed: Message = {"event": "storage_failed", "reason": journal.trouble}
-            messages.append(
-                self._note(failed if journal.trouble else {"event": "storage_restored"})
-            )
+            messages.append(note(failed if journal.trouble else {"event": "storage_restored"}))
         self._trouble = journal.trouble
         if learner.serving is None or learner.serving.version <= journal.saved_version:
             self._model = learner.serving

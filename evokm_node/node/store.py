@@ -10,20 +10,22 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import re
 import threading
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from pathlib import Path
 
 from evokm_node import archive
-from evokm_node.archive import FORMAT, DamagedError, Record
+from evokm_node.archive import FORMAT, Record
 from evokm_node.errors import EvokmError
 
 SYNC = 1.0  # seconds between group commits
 SEGMENTS, MODELS, DAMAGED = 3, 5, 5  # how many are kept
 _SEGMENT = re.compile(r"(\d+)-v(\d+)\.log")
+_PART = re.compile(rb"[0-9a-f]{32}\.part")
 
 
 class StateFolder:
@@ -82,14 +84,6 @@ def check_format(path: Path) -> int | None:
     return int(found)
 
 
-@dataclass
-class Recovered:
-    checkpoint: Record | None = None
-    journal: list[Record] = field(default_factory=list)
-    damaged: dict[Path, str] = field(default_factory=dict)
-    last_version: int = 0  # from the files' names, so that it outlives their contents
-
-
 class Store:
     """One mapping's folder. After any failure `trouble` is set, until a checkpoint succeeds."""
 
@@ -99,21 +93,7 @@ class Store:
         self._segment: Path | None = None
         self._descriptor: int | None = None
         self._unsynced: dict[Path, bool] = {}  # whether the file is new
-        self._guard = threading.Lock()
-
-    def recover(self) -> Recovered:
-        """The newest intact checkpoint, and every intact record after it. Changes nothing."""
-        found = Recovered(last_version=max(self.versions(), default=0))
-        for path in reversed(self._segments()):
-            found.last_version = max(found.last_version, _numbers(path)[1])
-            if found.checkpoint is None:
-                records = _records(path, found.damaged)
-                if records and records[0]["kind"] == "checkpoint":
-                    found.checkpoint = records.pop(0)
-                else:
-                    found.damaged.setdefault(path, "it has no checkpoint")
-                found.journal[:0] = records
-        return found
+        self._guard, self._sweeping = threading.Lock(), threading.Lock()
 
     def set_aside(self, path: Path) -> None:
         folder = self.path / "damaged"
@@ -131,11 +111,28 @@ class Store:
             except OSError as error:
                 self._fail(error)
 
-    def checkpoint(self, record: Record, version: int) -> None:
+    def part_path(self, name: str) -> Path:
+        return self.path / "parts" / Path(name).name
+
+    def put_part(self, record: Record) -> str:
+        """For `checkpoint`'s `make`. A part is named after its content, so it is written once."""
+        data = archive.encode(record)
+        path = self.part_path(f"{hashlib.sha256(data).hexdigest()[:32]}.part")
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            archive.write(path, data)
+        return path.name
+
+    def checkpoint(self, make: Callable[[], Record], version: int) -> None:
         """Begin a new segment."""
+        with self._sweeping:
+            self._checkpoint(make, version)
+
+    def _checkpoint(self, make: Callable[[], Record], version: int) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            number = max((_numbers(path)[0] for path in self._segments()), default=0) + 1
+            record = make()
+            number = max((numbers(path)[0] for path in self.segments()), default=0) + 1
             segment = self.path / f"{number:08d}-v{version}.log"
             archive.write(segment, archive.encode({"kind": "checkpoint", **record}), sync=False)
             self.close()
@@ -171,16 +168,29 @@ class Store:
             outdated = []
         else:
             newest = max((p for p in unsynced if _SEGMENT.fullmatch(p.name)), default=None)
-            outdated = [p for p in self._segments() if newest and p <= newest][:-SEGMENTS]
+            outdated = [p for p in self.segments() if newest and p <= newest][:-SEGMENTS]
             outdated += [self.path / self.model_name(v) for v in self.versions()[:-MODELS]]
         try:
             folders = {path.parent for path, new in unsynced.items() if new}
             for path in [*unsynced, *folders, *([self.path.parent] if folders else [])]:
-                archive.sync_path(path)
+                with contextlib.suppress(FileNotFoundError):  # it was set aside meanwhile
+                    archive.sync_path(path)
             for path in outdated:
                 path.unlink(missing_ok=True)
+            if outdated:
+                self._sweep()
         except OSError as error:
             self._fail(error)
+
+    def _sweep(self) -> None:
+        """Deletes the parts that no segment names."""
+        with self._sweeping:
+            if parts := [*self.path.glob("parts/*.part")]:
+                named = {
+                    name for path in self.segments() for name in _PART.findall(path.read_bytes())
+                }
+                for path in (path for path in parts if path.name.encode() not in named):
+                    path.unlink()
 
     def remove_drafts(self) -> None:
         with contextlib.suppress(OSError):
@@ -192,7 +202,7 @@ class Store:
         if descriptor is not None:
             os.close(descriptor)
 
-    def _segments(self) -> list[Path]:
+    def segments(self) -> list[Path]:
         return sorted(path for path in self.path.glob("*.log") if _SEGMENT.fullmatch(path.name))
 
     def _dirty(self, path: Path, new: bool) -> None:
@@ -203,24 +213,7 @@ class Store:
         self.trouble = f"cannot write to the state folder: {error.strerror or error}"
 
 
-def _numbers(segment: Path) -> tuple[int, int]:
+def numbers(segment: Path) -> tuple[int, int]:
     """Its place in the sequence, and the last version that had been given out."""
     number, version = segment.stem.split("-v")
     return int(number), int(version)
-
-
-def _records(path: Path, damaged: dict[Path, str]) -> list[Record]:
-    data, records, offset = archive.read(path), [], 0
-    while 0 <= offset < len(data):
-        try:
-            record, offset = archive.decode(data, offset)
-            records.append(record)
-        except DamagedError as error:
-            following = data.find(archive.MAGIC, offset + 1)
-            # A last record that is cut short was never acknowledged.
-            if following > 0 or not offset or not isinstance(error, archive.CutShortError):
-                damaged.setdefault(path, f"at byte {offset}, {error}")
-            offset = following
-        except EvokmError as error:
-            raise EvokmError(f"cannot read {path}: {error}") from None
-    return records

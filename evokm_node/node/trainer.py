@@ -40,7 +40,7 @@ class Trainer(Mapping):
         mappings: int,
     ) -> None:
         service = self.service = MappingService(name, config, store)
-        super().__init__(network, name, prefix, config, service.journal.history)
+        super().__init__(network, name, prefix, config, service.history)
         self._workers, self._loop = workers, network.loop
         self._port = network.input(f"{prefix}/train:i", self._train)
         self._residuals = network.output(f"{prefix}/residual:o")
@@ -53,13 +53,19 @@ class Trainer(Mapping):
         self._assignment: Assignment | None = None
         self._progress: Message = {}
         self._pumping = self._gathering = False
+        self._heard: float | None = None
         self._patience = min(GATHER_SECONDS + GATHER_SECONDS_EACH * (mappings - 1), 1.0)
         self._failures, self._not_before = 0, 0.0
         self._act()
 
     # Rows
 
+    def _idle(self) -> float | None:
+        """Seconds since a training row last came, if one has come since the start."""
+        return self._heard and time.monotonic() - self._heard
+
     def _train(self, request: Request) -> Message | None:
+        self._heard = time.monotonic()
         try:
             reply, single = self.service.train(request.body)
         except PortError:
@@ -75,6 +81,7 @@ class Trainer(Mapping):
         return None
 
     def _paired(self, rows: Array) -> None:
+        self._heard = time.monotonic()
         self.service.admit(rows)
         self._gather()
 
@@ -179,6 +186,7 @@ class Trainer(Mapping):
 
     def close(self) -> None:
         self._waiters.fail("the node is stopping")
+        self.service.close()
 
     # Requests
 
@@ -195,16 +203,18 @@ class Trainer(Mapping):
         while after_rows and self.service.pending:
             self.service.step()
             self._act()
-        result = self.service.command(change)
-        self._act()
+        try:
+            result = self.service.command(change)
+        finally:
+            self._act()
         if trouble := self.service.journal.trouble:
             raise PortError("storage", f"{trouble}; the command will be saved when it can be")
         return result
 
+    def vitals(self) -> Message:
+        sensors = {"pairing": self._sensors.status(), "idle": self._idle()}
+        return super().vitals() | self.service.status() | sensors
+
     def status(self) -> Message:
         search = self._progress if self._assignment else None
-        return (
-            super().status()
-            | self.service.status()
-            | {"search": search, "pairing": self._sensors.status()}
-        )
+        return super().status() | self.vitals() | {"search": search}

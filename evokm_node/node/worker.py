@@ -35,7 +35,7 @@ def receive(pipe: BinaryIO) -> archive.Record:
     data = pipe.read(size)
     if not size or len(data) < size:
         raise EOFError
-    return archive.decode(data)[0]
+    return archive.decode(data, own=True)[0]
 
 
 def main() -> None:

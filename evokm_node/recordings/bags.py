@@ -1,58 +1,65 @@
-"""ROS 1 and ROS 2 bags, one topic at a time. A column is a numeric field, named by its path."""
+"""ROS 1 and ROS 2 bags, one topic at a time."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from evokm_node.errors import EvokmError, require
-from evokm_node.recordings.recording import Recording
+from evokm_node.recordings.messages import Messages
+from evokm_node.recordings.recording import Options, Recording
+from evokm_node.text_files import read_text
 
-MAX_ARRAY = 1024  # longer fields are images and scans
 
-
-def read_bag(path: Path, topic: str | None) -> Recording:
+def read_bag(path: Path, options: Options) -> Recording:
     require("rosbags", "ros")
     from rosbags.highlevel import AnyReader
-    from rosbags.typesys import Stores, get_typestore
 
     if path.is_file() and path.suffix != ".bag" and (path.parent / "metadata.yaml").exists():
         path = path.parent
-    rows, stamps, received = [], [], []
+    elif path.suffix == ".zstd":
+        raise EvokmError(
+            f"{path} needs the metadata.yaml of its bag beside it, or unpack it with zstd"
+        )
     try:
-        with AnyReader([path], default_typestore=get_typestore(Stores.LATEST)) as reader:
+        with AnyReader([path], default_typestore=_types(options.msg)) as reader:
             topics = {name: info for name, info in reader.topics.items() if info.msgcount}
-            topic = _topic(path, topics, topic)
-            for connection, when, raw in reader.messages(topics[topic].connections):
-                message = reader.deserialize(raw, connection.msgtype)
-                stamp = getattr(getattr(message, "header", None), "stamp", None)
-                rows.append(dict(_fields("", message)))
-                stamps.append(stamp.sec + stamp.nanosec / 1e9 if stamp else 0.0)
-                received.append(when / 1e9)
+            topic = _topic(path, topics, options.topic)
+            kind, messages = topics[topic].msgtype, Messages(f"{path} {topic}")
+            for done, (connection, when, raw) in enumerate(
+                reader.messages(topics[topic].connections)
+            ):
+                try:
+                    messages.add(reader.deserialize(raw, connection.msgtype), when / 1e9)
+                except KeyError as error:
+                    raise EvokmError(
+                        f"{path} does not define the type {error}: give its .msg file, "
+                        "or its package's folder, with --msg"
+                    ) from None
+                options.progress(done, topics[topic].msgcount)
     except (EvokmError, FileNotFoundError):
         raise
     except Exception as error:  # the library passes on those of SQLite, LZ4 and its own parsers
         raise EvokmError(f"cannot read the bag {path}: {error}") from None
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    if not names:
-        raise EvokmError(f"{topic} in {path} has no numeric fields")
-    values = np.array([[row.get(name, np.nan) for name in names] for row in rows], float)
-    others = [f"{name} ({info.msgcount})" for name, info in topics.items() if name != topic]
-    notes = [f"other topics, for --topic: {', '.join(others)}"] if others else []
-    time = np.array(stamps if any(stamps) else received)
-    return Recording(
-        f"{path} {topic}",
-        f"ROS bag, {topics[topic].msgtype}",
-        names,
-        values,
-        None,
-        time,
-        notes=notes,
-    )
+    recording = messages.recording(f"ROS bag, {kind}", options.publisher)
+    if others := [f"{name} ({info.msgcount})" for name, info in topics.items() if name != topic]:
+        recording.notes.append(f"other topics, for --topic: {', '.join(others)}")
+    return recording
+
+
+def _types(definitions: Sequence[Path]) -> Any:
+    """For a bag that embeds none, and is therefore Humble's or older."""
+    from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+    store, found = get_typestore(Stores.ROS2_HUMBLE), dict[str, Any]()
+    for given in definitions:
+        for file in sorted(given.rglob("*.msg")) if given.is_dir() else [given]:
+            folder = file.resolve().parent
+            package = folder.parent.name if folder.name == "msg" else folder.name
+            found |= get_types_from_msg(read_text(file, 1 << 20), f"{package}/msg/{file.stem}")
+    store.register({name: own for name, own in found.items() if name not in store.types})
+    return store
 
 
 def _topic(path: Path, topics: dict[str, Any], wanted: str | None) -> str:
@@ -66,20 +73,3 @@ def _topic(path: Path, topics: dict[str, Any], wanted: str | None) -> str:
         known = ", ".join(f"{name} ({info.msgcount})" for name, info in topics.items()) or "none"
         raise EvokmError(f"choose one of the topics in {path} with --topic: {known}")
     return fitting[0]
-
-
-def _fields(path: str, value: Any) -> Iterator[tuple[str, float]]:
-    if getattr(value, "__msgtype__", "").endswith("/JointState"):
-        # By name: publishers list their joints in any order, and may change it.
-        for field in ("position", "velocity", "effort"):
-            for joint, number in sorted(zip(value.name, getattr(value, field), strict=False)):
-                yield f"{path}.{field}.{joint}".lstrip("."), number
-    elif dataclasses.is_dataclass(value):
-        for name in (field.name for field in dataclasses.fields(value)):
-            if name not in ("header", "layout") and not name.startswith("_") and not name.isupper():
-                yield from _fields(f"{path}.{name}".lstrip("."), getattr(value, name))
-    elif isinstance(value, list | np.ndarray):
-        for index, item in enumerate(value if len(value) <= MAX_ARRAY else ()):
-            yield from _fields(f"{path}[{index}]", item)
-    elif isinstance(value, int | float | np.number | np.bool_):
-        yield path, float(value)

@@ -21,6 +21,7 @@ def _pattern(decimal: str, group: str) -> re.Pattern[str]:
 
 
 _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_LIST = re.compile(r"(?:array\((?:'\w', )?|tensor\()?([\[(].*[\])])")
 _PLAIN = {
     ".": str.maketrans({",": "", " ": "", "'": "", "d": "e", "D": "e"}),
     ",": str.maketrans({".": "", " ": "", "'": "", "d": "e", "D": "e", ",": "."}),
@@ -37,6 +38,20 @@ def is_missing(cell: str) -> bool:
 
 def is_number(cell: str) -> bool:
     return any(p.fullmatch(cell) for p in _NUMBER.values()) or cell.lower().lstrip("+-") == "inf"
+
+
+def items(cell: str) -> list[str] | None:
+    """Those of a list of numbers, as Python, NumPy or JSON print it."""
+    if not (found := cell[-1:] in "])" and _LIST.fullmatch(cell)):
+        return None
+    parts = re.findall(
+        r"[^\s,;\[\]()]+", found[1].replace("np.float64", "").replace("np.float32", "")
+    )
+    return parts if parts and all(is_number(p) or p.lower() == "nan" for p in parts) else None
+
+
+def is_value(cell: str) -> bool:
+    return is_number(cell) or items(cell) is not None
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:

@@ -49,20 +49,19 @@ def sniff(lines: list[Line], comments: list[Line], options: Options) -> Dialect:
     # Titles and footers may outnumber a short table's rows, but hold fewer numbers.
     votes = Counter[int]()
     for row in rows:
-        votes[len(row)] += 1 + sum(map(cells.is_number, row))
+        votes[len(row)] += 1 + sum(map(cells.is_value, row))
     width = votes.most_common(1)[0][0]
     rows = [row for row in rows if len(row) == width]
     numeric = [
-        sum(map(cells.is_number, column))
-        >= max(1, sum(not cells.is_missing(c) for c in column) / 2)
+        sum(map(cells.is_value, column)) >= max(1, sum(not cells.is_missing(c) for c in column) / 2)
         for column in zip(*rows, strict=True)
     ]
     need = max((place + 1 for place, number in enumerate(numeric) if number), default=1)
-    fewest = min(sum(map(cells.is_number, row)) for row in rows)
+    fewest = min(sum(map(cells.is_value, row)) for row in rows)
 
     def is_data(row: list[str]) -> bool:
         found = [cell for cell, number in zip(row, numeric, strict=False) if number]
-        count, words = sum(map(cells.is_number, row)), [c for c in found if _is_word(c)]
+        count, words = sum(map(cells.is_value, row)), [c for c in found if _is_word(c)]
         if words:  # a bad cell in the first row, rather than names among which some are numbers
             return len(row) == width and sum("." in c or "," in c for c in found) >= len(words)
         return len(row) >= need and (count > 2 or count >= max(1, min(fewest, 2)))
@@ -84,7 +83,7 @@ def sniff(lines: list[Line], comments: list[Line], options: Options) -> Dialect:
 
 
 def _is_word(cell: str) -> bool:
-    return not (cells.is_number(cell) or cells.is_missing(cell))
+    return not (cells.is_value(cell) or cells.is_missing(cell))
 
 
 def _fit(sample: list[str], delimiter: str) -> float:
@@ -96,10 +95,10 @@ def _fit(sample: list[str], delimiter: str) -> float:
         for row in rows
         if len(row) == width or delimiter != " "
         for cell in row
-        if cells.is_number(cell)
+        if cells.is_value(cell)
     )
     if delimiter == " ":
-        joined = (any(re.search("[,;]", c) and not cells.is_number(c) for c in row) for row in rows)
+        joined = (any(re.search("[,;]", c) and not cells.is_value(c) for c in row) for row in rows)
         digits //= 10 if all(joined) else 1
     # Spaces also occur inside cells, and a lone column is rare: both need a clear lead.
     return digits * (0.7 if delimiter == " " else 1.0) * (0.5 if width == 1 else 1.0)
@@ -120,7 +119,7 @@ def _header(
     fitting = []
     for _, text in lines:
         for mark in dict.fromkeys([delimiter, ",", " "]):
-            names = split(text, mark)
+            names = [name.rstrip(",;") for name in split(text, mark)]
             while names and not names[-1]:
                 names.pop()
             if len(names) == width - 1 and need == width and '"' in text:  # R names no row names

@@ -10,25 +10,37 @@ import numpy as np
 
 from evokm_node.errors import EvokmError
 from evokm_node.recordings import cells
-from evokm_node.recordings.recording import MAX_BYTES, Recording
+from evokm_node.recordings.recording import MAX_BYTES, Recording, Signals, check_cells
 from evokm_node.text_files import read_text
 
 _VALUE = re.compile(r'"(?:[^"\\]|\\.)*"|\[\w{0,4}\]|[^\s()]+')
+_INVALID = re.compile(r"\(([^()]*)\) \[fail\]")
+_MATRIX = re.compile(r"((?:\S+ ){2,3}?)(\d{1,4}) (\d{1,4}) \(([^()]*)\)\s*")
 
 
 def read_dumper(folder: Path) -> Recording:
     info, text = read_text(folder / "info.log", 1 << 24), read_text(folder / "data.log", MAX_BYTES)
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     # Words in square brackets, such as [ok], are status flags and not values.
-    rows = [[v for v in _VALUE.findall(line) if v[0] != "["] for _, line in lines]
-    if not rows or len(rows[0]) < 3:
+    rows = [[v for v in _VALUE.findall(_plain(line)) if v[0] != "["] for _, line in lines]
+    if not rows or len(rows[0]) < 2:
         raise EvokmError(f"{folder / 'data.log'} holds no rows")
     # An unstamped source logs a zero for the sender's time, and then the receiver's.
     unstamped = rows[0][1] == "0.000000" and bool(re.search(r"Stamp: *tx", info))
     first = 3 if unstamped or "tx+rx" in info else 2
-    width = Counter(map(len, rows)).most_common(1)[0][0]
+    widths = Counter(len(row) for row in rows if len(row) > first)
+    if not widths:
+        raise EvokmError(f"{folder / 'data.log'} holds only empty Bottles")
+    width, count = widths.most_common(1)[0]
+    if 2 * count <= widths.total():  # a port of events, whose Bottles have no one length
+        check_cells(str(folder), len(rows) * (width := max(widths)))
+        rows = [row + [""] * (width - len(row)) * (len(row) > first) for row in rows]
     broken = {
-        i: f"does not have {width - first} values" for i, r in enumerate(rows) if len(r) != width
+        index: "is an empty Bottle"
+        if len(row) <= first
+        else f"does not have {width - first} values"
+        for index, row in enumerate(rows)
+        if len(row) != width
     }
     if not text.endswith("\n"):  # the dumper ends every row that it finishes
         broken[len(rows) - 1] = "is cut short"
@@ -42,16 +54,19 @@ def read_dumper(folder: Path) -> Recording:
         if place >= first and np.isnan(values[:, place]).all()
     }
     port = re.search(r"\] (\S+) \[connected", info)
+    time, places = values[:, 2 if unstamped else 1], np.array([number for number, _ in lines])
+    signals = Signals([""] * (width - first), values[:, first:], time, None, places, words, broken)
     return Recording(
-        str(folder),
-        "yarpdatadumper log" + (f" of {port[1]}" if port else ""),
-        [""] * (width - first),
-        values[:, first:],
-        np.array([number for number, _ in lines]),
-        values[:, 2 if unstamped else 1],
-        words,
-        broken,
+        str(folder), "yarpdatadumper log" + (f" of {port[1]}" if port else ""), [signals]
     )
+
+
+def _plain(line: str) -> str:
+    """A list that is marked invalid has missing values, and a Matrix's sizes are no values."""
+    matrix = _MATRIX.fullmatch(line)
+    if matrix and len(matrix[4].split()) == int(matrix[2]) * int(matrix[3]):
+        return matrix[1] + matrix[4]
+    return _INVALID.sub(lambda found: " nan" * len(found[1].split()), line)
 
 
 def _numbers(column: tuple[str, ...]) -> list[float]:

@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from evokm_node.errors import EvokmError
-from evokm_node.recordings.recording import MAX_CELLS, Recording
+from evokm_node.recordings.recording import MAX_CELLS, Recording, Signals
 
 _ROW = re.compile(r"\s*[-+]?[\d.]+(?:[eE][-+]?\d+)?(?:\s+(?:qid|\d+):[-+.\deE]+)+\s*(?:#.*)?")
 
@@ -38,6 +38,5 @@ def read_libsvm(source: str, text: str) -> Recording:
         row[0] = target
         row[[1 + key - first for key in features]] = list(features.values())
     names = ["label", *(f"feature[{key}]" for key in range(first, last + 1))]
-    return Recording(
-        source, "LIBSVM", names, values, np.array([n for n, _ in lines]), broken=broken
-    )
+    places = np.array([n for n, _ in lines])
+    return Recording(source, "LIBSVM", [Signals(names, values, lines=places, broken=broken)])

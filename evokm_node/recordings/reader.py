@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from evokm_node.errors import EvokmError
-from evokm_node.recordings import bags, dumper, libsvm, matrices, tables
-from evokm_node.recordings.recording import MAX_BYTES, Options, Recording
+from evokm_node.recordings import bags, containers, dumper, echo, joints, libsvm, tables, trees
+from evokm_node.recordings.recording import MAX_BYTES, Options, Recording, Signals
 from evokm_node.text_files import read_text
+
+WIDE = 5  # times as many columns as rows, from which a table may have its channels in rows
 
 
 def read(path: Path, options: Options | None = None) -> Recording:
     options = options or Options()
     recording = _open(path, options)
-    recording.find_time(options.time)
+    table, is_table = recording.parts[0], recording.format.startswith("table")
+    if is_table and options.transpose:
+        recording.parts, recording.unclear = [_transposed(table)], {}
+    elif len(recording.parts) == 1 and len(table.names) >= WIDE * len(table) > WIDE:
+        shape = f"it has {len(table)} rows of {len(table.names)} columns"
+        recording.notes.append(f"{shape}: if its channels are in rows, give --transpose")
+    recording.find_time(options.time, options.rate)
+    if is_table:
+        joints.match_by_name(recording)
     return recording
+
+
+def _transposed(table: Signals) -> Signals:
+    named = len([*filter(None, table.text.get(0, ()))]) == len(table)
+    return Signals(table.text[0] if named else [""] * len(table), table.values[:, named:].T)
 
 
 def _open(path: Path, options: Options) -> Recording:
@@ -22,18 +38,23 @@ def _open(path: Path, options: Options) -> Recording:
     folder = path.parent if path.name in ("data.log", "info.log") else path
     if (folder / "data.log").is_file() and (folder / "info.log").is_file():
         return dumper.read_dumper(folder)
-    path.stat()  # so that a missing file is reported as that
-    if suffix in (".bag", ".db3", ".mcap") or (path / "metadata.yaml").is_file():
-        return bags.read_bag(path, options.topic)
+    if path.stat().st_size < 1024 and path.is_file() and b"git-lfs" in path.read_bytes()[:60]:
+        raise EvokmError(f"{path} is a Git LFS pointer, not the data: run `git lfs pull`")
+    if suffix in (".bag", ".db3", ".mcap", ".zstd") or (path / "metadata.yaml").is_file():
+        return bags.read_bag(path, options)
     if path.is_dir():
         logs = sorted(str(log.parent) for log in path.glob("*/data.log"))
         hint = f"; name one of {', '.join(logs)}" if logs else ""
         raise EvokmError(f"{path} is a folder, but no yarpdatadumper log or ROS 2 bag{hint}")
-    if suffix in (".npy", ".npz", ".mat"):
-        return matrices.read_matrices(path)
-    if suffix in (".xlsx", ".xls", ".ods", ".gz", ".zip"):
+    if suffix in containers.SUFFIXES:
+        return trees.read_tree(str(path), suffix[1:], containers.load(path), options)
+    if suffix in (".xlsx", ".xls", ".ods", ".zip"):
         raise EvokmError(f"cannot read {suffix} files: save or unpack {path} as CSV")
     text = read_text(path, MAX_BYTES)
+    if re.match(r"# Created by Octave", text) and text.count("\n# name:") > 1:
+        raise EvokmError(f"{path} is in Octave's text format: save it with the option -v7")
     if libsvm.is_libsvm(text):
         return libsvm.read_libsvm(str(path), text)
+    if echo.is_echo(text):
+        return echo.read_echo(str(path), text, options)
     return tables.read_table(str(path), text, options)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +14,7 @@ from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
 from evokm_node.learning.pairing import Pairer
 from evokm_node.machines.coding import MAX_VALUE, Channel, Label
-from evokm_node.recordings.recording import Recording
+from evokm_node.recordings.recording import Recording, Signals
 from evokm_node.tuning.preparation import index_labels, wild_rows
 
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
@@ -22,7 +24,8 @@ _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 class Side:
     """The chosen columns of a recording: a mapping's inputs, or its outputs."""
 
-    recording: Recording
+    source: str
+    table: Signals  # for its rows' stamps, trials and places
     names: list[str]
     values: Array  # (rows, channels); NaN where a value cannot be used
     words: list[list[Label]]  # the labels of columns that hold text; their values are indices
@@ -42,6 +45,7 @@ class Samples:
     first: dict[str, str] = field(default_factory=dict)  # where each reason first applied
     header: list[str] = field(default_factory=list)  # the names of all columns, chosen or not
     source: Recording | None = None  # of the inputs
+    trial: Array | None = None  # (rows,): a number that changes at each seam
 
     def labelled(self) -> Any:
         """y, with text labels in place of their indices."""
@@ -61,13 +65,12 @@ class Samples:
         ]
 
 
-def side(recording: Recording, spec: str, prefix: str) -> Side:
-    """`prefix` is x for inputs, and y for outputs, which may be text."""
-    columns = recording.columns(spec)
-    values, faults = recording.values[:, columns], dict[int, str]()
+def side(recording: Recording, columns: list[int], table: Signals, prefix: str) -> Side:
+    """`table` has these columns. `prefix` is x for inputs, and y for outputs, which may be text."""
+    values, faults = table.values, dict[int, str]()
     words: list[list[Label]] = [[] for _ in columns]
     for place, column in enumerate(columns):
-        own, text = values[:, place], recording.text.get(column, [])
+        own, text = values[:, place], table.text.get(place, [])
         said = [row for row, cell in enumerate(text) if cell]
         numeric = np.isfinite(own).sum()
         if len(said) > max(3, numeric / 4) or len(said) > numeric:  # more than stray cells
@@ -77,7 +80,7 @@ def side(recording: Recording, spec: str, prefix: str) -> Side:
             elif prefix == "x" or len(set(found)) > max(2, len(found) // 2) or len(said) < numeric:
                 raise EvokmError(
                     f"{recording.source}: {recording.title(column)} holds text, not numbers, "
-                    f"such as {found[0]!r} at {recording.place(said[0])}"
+                    f"such as {found[0]!r} at {table.place(said[0])}"
                 )
             else:  # classes, some of which may look like numbers
                 rows = [row for row in range(len(own)) if text[row] or own[row] == own[row]]
@@ -94,12 +97,12 @@ def side(recording: Recording, spec: str, prefix: str) -> Side:
                 row, f"a value beyond {MAX_VALUE:g}" if own[row] == own[row] else kind
             )
         own[bad] = np.nan
-    for row, why in recording.broken.items():
+    for row, why in table.broken.items():
         values[row], faults[row] = np.nan, f"it {why}"
-    names = [recording.names[column] for column in columns]
+    names = table.names
     if not all(names) or len(set(names)) < len(names):
         names = [f"{prefix}{place + 1}" for place in range(len(columns))]
-    return Side(recording, names, values, words, faults)
+    return Side(recording.source, table, names, values, words, faults)
 
 
 def samples(
@@ -109,60 +112,102 @@ def samples(
     targets: Recording | None = None,
     keep_wild: bool = False,
 ) -> Samples:
-    """With `targets`, the outputs come from there and are paired with the inputs by time."""
-    x, y = side(source, inputs, "x"), side(targets or source, outputs, "y")
-    if targets is None and (both := set(source.columns(inputs)) & set(source.columns(outputs))):
-        raise EvokmError(f"{source.title(min(both))} is both an input and an output")
-    result = Samples(x.names, y.names, x.values, y.values, None, y.words, len(y.recording))
-    faults = y.faults | x.faults
-    # PlotJuggler gives each message a row of its own, so topics seldom share one.
-    sparse = (
-        source.time is not None and len(source) - len(faults) < (len(source) - len(y.faults)) / 2
-    )
-    if targets or sparse or (source.time is not None and len(faults) == len(source)):
-        rows, places = _paired(x, y, result), None
+    """With `targets`, the outputs come from there: paired by time, or without stamps by row."""
+    ours, theirs = source.columns(inputs), (targets or source).columns(outputs)
+    if targets is None:
+        if both := set(ours) & set(theirs):
+            raise EvokmError(f"{source.title(min(both))} is both an input and an output")
+        table, count = source.take(ours + theirs), len(ours)
+        tables = table.picked(range(count)), table.picked(range(count, len(table.names)))
     else:
-        stamps = np.full(len(source), np.nan) if source.time is None else source.time
-        places = np.setdiff1d(np.arange(len(source)), list(faults))
-        rows = np.column_stack([stamps, x.values, y.values])[places]
+        tables = source.take(ours), targets.take(theirs)
+    x, y = side(source, ours, tables[0], "x"), side(targets or source, theirs, tables[1], "y")
+    table, faults = x.table, y.faults | x.faults
+    result = Samples(x.names, y.names, x.values, y.values, None, y.words, len(y.table))
+    stamped = table.time is not None and y.table.time is not None
+    if not stamped and len(table) != len(y.table):
+        raise EvokmError(
+            f"{x.source} has {len(table)} rows and {y.source} has {len(y.table)}, so pairing needs "
+            "stamps on both sides: name their column with --time, or give --rate"
+        )
+    # Where each message has a row of its own, as in PlotJuggler, topics seldom share one.
+    sparse = len(table) - len(faults) < max(1, (len(table) - len(y.faults)) / 2)
+    if stamped and (targets or sparse):
+        (rows, trial), places = _paired(x, y, result), None
+    else:
+        stamps = next(
+            (s for s in (table.time, y.table.time) if s is not None), np.full(len(table), np.nan)
+        )
+        places = np.setdiff1d(np.arange(len(table)), list(faults))
+        rows, trial = np.column_stack([stamps, x.values, y.values])[places], _trials(table)[places]
         for row, why in sorted(faults.items()):
             result.left_out[why] += 1
-            result.first.setdefault(why, source.place(row))
+            result.first.setdefault(why, table.place(row))
     if len(rows) and not keep_wild and (wild := wild_rows(rows[:, 1:])).any():
         why = "a value far outside its column's range, which --keep-wild keeps"
         result.left_out[why] = int(wild.sum())
         if places is not None:
-            result.first[why] = source.place(places[wild.argmax()])
-        rows = rows[~wild]
+            result.first[why] = table.place(places[wild.argmax()])
+        rows, trial = rows[~wild], trial[~wild]
     if not len(rows):
         raise EvokmError(f"{source.source} has no usable rows: {'; '.join(result.report())}")
     result.t = None if np.isnan(rows[:, 0]).any() else rows[:, 0]
     result.x, result.y = np.split(rows[:, 1:], [len(x.names)], axis=1)
+    result.trial = trial if np.ptp(trial) else None
     return result
+
+
+def joined(parts: list[Samples]) -> Samples:
+    """Several recordings as trials of one. They have the same channels."""
+    first, words = parts[0], [[*own] for own in parts[0].words]
+    if len(parts) == 1:
+        return first
+    y = np.vstack([part.y for part in parts])
+    for place in (place for place in range(len(words)) if any(p.words[place] for p in parts)):
+        y[:, place] = index_labels(
+            [v for p in parts for v in p.labelled()[:, place].tolist()], words[place]
+        )
+    starts = [
+        np.diff(np.zeros(len(p.x)) if p.trial is None else p.trial, prepend=-1) != 0 for p in parts
+    ]
+    stamps = [part.t for part in parts if part.t is not None]
+    return dataclasses.replace(
+        first,
+        x=np.vstack([part.x for part in parts]),
+        y=y,
+        t=np.concatenate(stamps) if len(stamps) == len(parts) else None,
+        words=words,
+        rows_read=sum(part.rows_read for part in parts),
+        left_out=sum((part.left_out for part in parts), Counter()),
+        trial=np.concatenate(starts).cumsum(),
+    )
 
 
 def interpolated(x: Side) -> Side:
     """Where channels arrive in rows of their own, every row with all of them, as at its time."""
-    source, stamps = x.recording, x.recording.time
-    if stamps is None or len(source) - len(x.faults) >= np.isfinite(x.values).any(1).sum() / 2:
+    table, stamps = x.table, x.table.time
+    if stamps is None or len(table) - len(x.faults) >= np.isfinite(x.values).any(1).sum() / 2:
         return x
-    clock = Side(source, ["t"], stamps[:, None], [[]], {})
-    account = Samples([], [], x.values, stamps, None, [], len(source))
-    at = {row[0]: row[1:-1] for row in _paired(x, clock, account)}
-    values = np.array([at.get(t, row) for t, row in zip(stamps, x.values, strict=True)])
+    clock = Side(x.source, table, ["t"], stamps[:, None], [[]], {})
+    rows, trials = _paired(x, clock, Samples([], [], x.values, stamps, None, [], len(table)))
+    at = {(trial, row[0]): row[1:-1] for row, trial in zip(rows, trials, strict=True)}
+    keys = zip(_trials(table), stamps, strict=True)
+    values = np.array([at.get(key, row) for key, row in zip(keys, x.values, strict=True)])
     faults = {row: why for row, why in x.faults.items() if np.isnan(values[row]).any()}
-    return Side(source, x.names, values, x.words, faults)
+    return Side(x.source, table, x.names, values, x.words, faults)
 
 
-def _paired(x: Side, y: Side, result: Samples) -> Array:
-    """Through the node's own pairing, with each set of columns that arrive together as a stream."""
-    streams, clock = [], 0
+def _trials(table: Signals) -> Array:
+    return np.zeros(len(table), int) if table.trial is None else table.trial
+
+
+def _paired(x: Side, y: Side, result: Samples) -> tuple[Array, Array]:
+    """Rows and their trials, as the node pairs them. Columns that come together are a stream."""
+    streams, clock, starts = [], 0, []
     for part, first in ((x, 0), (y, len(x.names))):
-        stamps = part.recording.time
-        if stamps is None:
-            raise EvokmError(
-                f"pairing needs stamps: name the column in {part.recording.source} with --time"
-            )
+        stamps, trials = part.table.time, _trials(part.table)
+        assert stamps is not None
+        starts.append(np.nanmin(stamps))
         present = np.isfinite(part.values) & np.isfinite(stamps)[:, None]
         groups: dict[bytes, list[int]] = {}
         for place, column in enumerate(present.T):
@@ -170,30 +215,32 @@ def _paired(x: Side, y: Side, result: Samples) -> Array:
         for places in groups.values():
             rows = np.flatnonzero(present[:, places].all(1))
             slots = tuple(first + place for place in places)
-            values = part.values[rows][:, places].tolist()
-            streams += [
-                (t, slots, row) for t, row in zip(stamps[rows].tolist(), values, strict=True)
-            ]
+            own = (
+                trials[rows].tolist(),
+                stamps[rows].tolist(),
+                part.values[rows][:, places].tolist(),
+            )
+            streams += [(trial, t, slots, row) for trial, t, row in zip(*own, strict=True)]
             clock += len(rows) * (len(x.names) in slots)
-    pairer = Pairer([Channel(name) for name in x.names + y.names], len(x.names))
-    paired = [
-        row
-        for t, slots, values in sorted(streams, key=lambda s: s[0])
-        for row in pairer.add(slots, t, values)
-    ]
+    channels, paired, gaps = [Channel(name) for name in x.names + y.names], list[Any](), 0
+    streams.sort(key=lambda sample: sample[:2])
+    for trial, samples in itertools.groupby(streams, lambda sample: sample[0]):
+        pairer = Pairer(channels, len(x.names))
+        paired += [
+            [trial, *row] for _, t, slots, own in samples for row in pairer.add(slots, t, own)
+        ]
+        gaps += pairer.unmatched["gap"]
     counts = {
         "they hold other streams than the first output's": result.rows_read - clock,
-        "a gap in another stream": pairer.unmatched["gap"],
-        "a repeated stamp, or no other stream at that time": clock
-        - len(paired)
-        - pairer.unmatched["gap"],
+        "a gap in another stream": gaps,
+        "a repeated stamp, or no other stream at that time": clock - len(paired) - gaps,
     }
     result.left_out += Counter(counts)
-    ours, theirs = (part.recording.time for part in (x, y))
-    if not paired and ours is not None and theirs is not None and x.recording is not y.recording:
-        apart = float(np.nanmin(ours) - np.nanmin(theirs))
+    if not paired and x.source != y.source:
+        apart = float(starts[0] - starts[1])
         raise EvokmError(
-            f"{x.recording.source} has no rows at the times of {y.recording.source}: the stamps "
+            f"{x.source} has no rows at the times of {y.source}: the stamps "
             f"are {abs(apart):.6g} s apart. Give --offset {apart:.10g}, or --offset auto"
         )
-    return np.array(paired).reshape(-1, 1 + len(x.names) + len(y.names))
+    table = np.array(paired).reshape(-1, 2 + len(channels))
+    return table[:, 1:], table[:, 0].astype(int)

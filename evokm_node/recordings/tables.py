@@ -2,58 +2,164 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
+from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
 from evokm_node.recordings import cells
 from evokm_node.recordings.dialect import COMMENT, NAMES, Dialect, Line, sniff, split
-from evokm_node.recordings.recording import Options, Recording
+from evokm_node.recordings.recording import Options, Recording, Signals, check_cells
+from evokm_node.text_files import unescaped
 
+CHUNK = 1 << 19  # characters. NumPy reads each that is regular, and we read the rest cell by cell.
 _EMPTY = re.compile(r'[\s,;|"\ufeff]*|[-=_+|:\s]{5,}')
 _SUMMARY = re.compile(r'[\s,;|"]*((grand |sub)?totals?|sum|summe|mean|average)\b', re.I)
+_BRACKETED = re.compile(r"\s*\[+([-+\d.eEna,\s]+)\]+,?\s*")  # a row that Python has printed
 
 
 def read_table(source: str, text: str, options: Options) -> Recording:
-    lines, comments = _lines(text)
+    chunks = _chunks(text)
+    lines, comments = _lines(*next(chunks)[:2])
     if lines and (said := re.fullmatch(r'"?sep=(.)"?', lines[0][1].strip("\n "))):  # Excel's hint
-        options = Options(**vars(options) | {"delimiter": options.delimiter or said[1]})
+        options = dataclasses.replace(options, delimiter=options.delimiter or said[1])
         del lines[0]
     if not lines:
         raise EvokmError(f"{source} holds no rows")
-    dialect = sniff(lines, comments, options)
+    dialect, count = sniff(lines, comments, options), text.count("\n") + 1
+    check_cells(source, count * dialect.width)
+    names = [*map(unescaped, dialect.names)]
+    table = Signals(names, np.full((count, dialect.width), np.nan))  # a row for each line, at first
+    kind = f"table split by {NAMES.get(dialect.delimiter, repr(dialect.delimiter))}"
+    recording, used = Recording(source, kind, [table]), np.zeros(count, bool)
+    if (titles := sum(n < dialect.start and own != dialect.header for n, own in lines)) > 0:
+        above = f"skipped {titles} lines above the data, which begins at line {dialect.start}"
+        recording.notes.append(above)
     body = [line for line in lines if line[0] >= dialect.start and line[1] != dialect.header]
-    notes = []
-    if (titles := sum(line[0] < dialect.start and line[1] != dialect.header for line in lines)) > 0:
-        notes.append(f"skipped {titles} lines above the data, which begins at line {dialect.start}")
+    bulk = _Bulk(table, dialect, body, options)
+    for number, chunk, end in chunks:
+        rows = chunk.split("\n")
+        if end < len(text) and bulk.read(number - 1 + np.arange(len(rows)), rows):
+            used[number - 1 : number - 1 + len(rows)] = True
+        else:
+            body += [line for line in _lines(number, chunk)[0] if line[1] != dialect.header]
+        options.progress(end, len(text))
     while len(body) > 2 and _is_footer(body[-1][1], body[0][1], dialect):
-        notes.append(f"skipped line {body.pop()[0]}, a footer")
-    if not body or not (
-        body[1:] or any(map(cells.is_number, split(body[0][1], dialect.delimiter)))
-    ):
+        recording.notes.append(f"skipped line {body.pop()[0]}, a footer")
+    if not body or not (body[1:] or any(map(cells.is_value, split(body[0][1], dialect.delimiter)))):
         raise EvokmError(f"{source} holds a header but no rows")
-    recording = Recording(
-        source,
-        f"table split by {NAMES.get(dialect.delimiter, repr(dialect.delimiter))}",
-        dialect.names,
-        np.empty(0),
-        np.array([number for number, _ in body]),
-        notes=notes,
-    )
-    try:  # most files are nothing but numbers
-        if options.decimal == ",":
-            raise ValueError
-        mark = None if dialect.delimiter == " " else dialect.delimiter
-        recording.values = np.loadtxt((t for _, t in body), delimiter=mark, comments=None, ndmin=2)
-        if recording.values.shape[1] != dialect.width:
-            raise ValueError
-    except ValueError:
-        _parse(recording, body, dialect, options)
+    places = np.array([number - 1 for number, _ in body])
+    used[places] = True
+    if bulk.worded or not bulk.read(places, [own for _, own in body]):
+        _parse(recording, body, dialect, options, bulk.marks)
+    if "," in bulk.marks:
+        recording.format += ", with decimal commas"
+    _compact(table, np.flatnonzero(used))
+    _spread_lists(recording)
     return recording
 
 
-def _lines(text: str) -> tuple[list[Line], list[Line]]:
+def _chunks(text: str) -> Iterator[tuple[int, str, int]]:
+    """Whole lines: the number of the first, their text, and where they end."""
+    number, start = 1, 0
+    while start == 0 or start < len(text):
+        end = text.find("\n", start + CHUNK) + 1 or len(text) or 1
+        yield number, (chunk := text[start:end]).removesuffix("\n"), end
+        number, start = number + chunk.count("\n"), end
+
+
+class _Bulk:
+    """Reads rows that are all like the `sample`: numbers, and any text in columns of its own."""
+
+    def __init__(
+        self, table: Signals, dialect: Dialect, sample: list[Line], options: Options
+    ) -> None:
+        self._table, self._mark = table, None if dialect.delimiter == " " else dialect.delimiter
+        rows = [split(text, dialect.delimiter) for _, text in sample[:100]]
+        columns = [*zip(*(row for row in rows if len(row) == dialect.width), strict=True)]
+        self.worded = [c for c, own in enumerate(columns) if not any(map(_is_float, own))]
+        shown = {options.decimal} if options.decimal else cells.decimal_marks(sum(columns, ()))
+        self._commas = shown == {","}
+        self.marks: set[str] = set()  # the decimal marks that what it has read showed
+
+    def read(self, places: Array, rows: list[str]) -> bool:
+        table, worded = self._table, self.worded
+        text, width = "\n".join(rows), table.values.shape[1]
+        if self._commas:
+            if worded or self._mark == "," or "." in text:
+                return False
+            rows = text.replace(",", ".").split("\n")
+        kind = np.dtype([(f"c{c}", object if c in worded else float) for c in range(width)])
+        try:
+            options = {"delimiter": self._mark, "comments": None, "quotechar": '"', "ndmin": 1}
+            found = np.loadtxt(rows, kind, **options)  # type: ignore[call-overload]
+        except ValueError:
+            return False
+        words = {c: [*map(cells.tidy, found[f"c{c}"])] for c in worded}
+        if len(found) != len(rows) or any(
+            cells.is_number(w) for o in words.values() for w in set(o)
+        ):
+            return False
+        if not worded:
+            table.values[places] = found.view(float).reshape(-1, width)
+        for c in range(width) if worded else ():
+            if c in words:
+                _note_words(table, c, places, words[c])
+            else:
+                table.values[places, c] = found[f"c{c}"]
+        self.marks |= {","} if self._commas else {"."} if "." in text and not worded else set()
+        return True
+
+
+def _is_float(cell: str) -> bool:
+    return cells.is_number(cell) or cell.lower() == "nan"
+
+
+def _note_words(table: Signals, column: int, places: Array, words: list[str]) -> None:
+    known = {word: "" if cells.is_missing(word) else unescaped(word) for word in set(words)}
+    if any(known.values()):
+        own = table.text.get(column) or table.text.setdefault(column, [""] * len(table))
+        for place, word in zip(places.tolist(), words, strict=True):
+            own[place] = known[word]
+
+
+def _compact(table: Signals, kept: Array) -> None:
+    """Drops the rows of lines that hold no data. It works in place, as the table may be large."""
+    for at in range(0, len(kept), 10_000):
+        part = kept[at : at + 10_000]
+        table.values[at : at + len(part)] = table.values[part]
+    table.values, table.lines = table.values[: len(kept), : len(table.names)], kept + 1
+    table.text = {c: [own[row] for row in kept.tolist()] for c, own in table.text.items()}
+    table.broken = {int(np.searchsorted(kept, row)): why for row, why in table.broken.items()}
+
+
+def _spread_lists(recording: Recording) -> None:
+    """A column of lists becomes a column for each item."""
+    table = recording.parts[0]
+    for column in sorted(table.text, reverse=True):
+        said = [cell for cell in table.text[column] if cell]
+        if 2 * sum(cells.items(cell) is not None for cell in said[:100]) <= len(said[:100]):
+            continue
+        lists = [cells.items(cell) or [] for cell in table.text.pop(column)]
+        width = int(np.bincount([len(own) for own in lists if own]).argmax())
+        check_cells(recording.source, len(table) * (width + len(table.names)))
+        items = [
+            cells.numbers(own, ".") if len(own) == width else [np.nan] * width for own in lists
+        ]
+        table.values = np.hstack([table.values[:, :column], items, table.values[:, column + 1 :]])
+        recording.notes.append(f"the lists in {recording.title(column)} became {width} columns")
+        name = table.names[column]
+        table.names[column : column + 1] = [name and f"{name}[{i + 1}]" for i in range(width)]
+        table.text = {c + (width - 1) * (c > column): own for c, own in table.text.items()}
+        recording.unclear = {
+            c + (width - 1) * (c > column): w for c, w in recording.unclear.items()
+        }
+
+
+def _lines(first: int, text: str) -> tuple[list[Line], list[Line]]:
     """The lines with content, and the comments. A quoted cell may span a few lines."""
     lines: list[Line] = []
     comments: list[Line] = []
@@ -61,14 +167,15 @@ def _lines(text: str) -> tuple[list[Line], list[Line]]:
     while number < len(raw):
         line, number = raw[number], number + 1
         if COMMENT.match(line):
-            comments.append((number, line))
+            comments.append((first - 1 + number, line))
         elif not _EMPTY.fullmatch(line):
             rest = raw[number : number + 5] if line.count('"') % 2 else []
             opens = rest and re.search(r'(^|[,;\t|])"[^"]*(""[^"]*)*$', line)
             more = next(
                 (i + 1 for i, other in enumerate(rest) if opens and other.count('"') % 2), 0
             )
-            lines.append((number, " ".join([line, *rest[:more]])))
+            line = found[1] if (found := _BRACKETED.fullmatch(line)) else line
+            lines.append((first - 1 + number, " ".join([line, *rest[:more]])))
             number += more
     return lines, comments
 
@@ -77,11 +184,14 @@ def _is_footer(text: str, first: str, dialect: Dialect) -> bool:
     if _SUMMARY.match(text) and not _SUMMARY.match(first):
         return True
     row = split(text, dialect.delimiter)
-    return not any(map(cells.is_number, row)) and sum(map(bool, row)) <= dialect.width / 2
+    return not any(map(cells.is_value, row)) and sum(map(bool, row)) <= dialect.width / 2
 
 
-def _parse(recording: Recording, body: list[Line], dialect: Dialect, options: Options) -> None:
-    width = dialect.width
+def _parse(
+    recording: Recording, body: list[Line], dialect: Dialect, options: Options, overall: set[str]
+) -> None:
+    """Cell by cell. `overall` has the decimal marks of the other rows, and gets those of these."""
+    table, width, places = recording.parts[0], dialect.width, np.array([n - 1 for n, _ in body])
     rows = [split(re.sub(r"\s+#\s.*$", "", text), dialect.delimiter) for _, text in body]
     # A column that is empty at times may be left off a row's end.
     optional = width
@@ -93,31 +203,30 @@ def _parse(recording: Recording, body: list[Line], dialect: Dialect, options: Op
         filled = last and len(row) < width and any(any(other[len(row) :]) for other in rows[-9:])
         if len(row) < optional or any(row[width:]) or filled:
             cut = last and len(row) < width
-            recording.broken[index] = "is cut short" if cut else f"does not have {width} columns"
+            table.broken[places[index]] = (
+                "is cut short" if cut else f"does not have {width} columns"
+            )
             row = []
         rows[index] = row[:width] + [""] * (width - len(row))
     columns = list(zip(*rows, strict=True))
     while len(columns) > max(1, named) and not any(columns[-1]):
+        if len(columns) - 1 in table.text or np.isfinite(table.values[:, len(columns) - 1]).any():
+            break
         columns.pop()
-    del recording.names[len(columns) :]
+    del table.names[len(columns) :]
     marks = [cells.decimal_marks(set(column)) for column in columns]
-    overall = set().union(*marks)
-    recording.values = np.empty((len(rows), len(columns)))
+    overall.update(*marks, [options.decimal] if options.decimal else [])
     for place, (column, own) in enumerate(zip(columns, marks, strict=True)):
         evidence = {options.decimal} if options.decimal else own if len(own) == 1 else overall
         doubtful = next((c for c in column if "," in c and cells.is_number(c)), None)
         if doubtful and len(evidence) != 1:
             recording.unclear[place] = (
-                f"has numbers such as {doubtful} ({recording.place(column.index(doubtful))}) whose "
+                f"has numbers such as {doubtful} (line {body[column.index(doubtful)][0]}) whose "
                 "decimal mark is unclear: give --decimal , or --decimal ."
             )
-        values = cells.numbers(column, "," if evidence == {","} else ".")
-        recording.values[:, place] = values
-        words = [
-            c if v != v and not cells.is_missing(c) else ""
-            for c, v in zip(column, values, strict=True)
-        ]
-        if any(words):
-            recording.text[place] = words
-    if "," in overall or options.decimal == ",":
-        recording.format += ", with decimal commas"
+        table.values[places, place] = values = cells.numbers(
+            column, "," if evidence == {","} else "."
+        )
+        _note_words(
+            table, place, places, [c * (v != v) for c, v in zip(column, values, strict=True)]
+        )

@@ -23,6 +23,7 @@ from evokm_node.machines.coding import (
     with_derived,
 )
 from evokm_node.tuning.driver import Progress
+from evokm_node.tuning.folds import stretches
 from evokm_node.tuning.preparation import index_labels, thesis_order, with_classes
 from evokm_node.tuning.settings import Tuning
 from evokm_node.tuning.tuner import Result, Rows, solve
@@ -38,6 +39,7 @@ def tune(
     outputs: Sequence[str] | None = None,
     periods: dict[str, float] | None = None,
     t: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
     validation: Sequence[ArrayLike | None] | None = None,
     log: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
@@ -46,7 +48,8 @@ def tune(
     """Find a model for rows x (n, inputs) and y (n, outputs) or (n,), given in time order.
 
     `inputs` and `outputs` name the channels, and `periods` marks some of them as angles.
-    `t` holds the rows' stamps in seconds. `validation` is other rows: (x, y) or (x, y, t).
+    `t` holds the rows' stamps in seconds. `trials` has a label for each row, and no fold or
+    derivative runs across a change of it. `validation` is other rows: (x, y), then t and trials.
     `log` receives every individual, and a search that finds it there resumes.
     `settings` are those of `evokm tune`, such as `derive=[3, 4]`, `kernel="rbf"` or `seed=3`.
     The result has `model`, `cv_error`, `rms_error`, `reason`, `evaluations` and `seconds`.
@@ -59,12 +62,12 @@ def tune(
     if unknown := set(periods or ()) - {channel.name for channel in ins + outs}:
         raise EvokmError(f"a period is given for {min(unknown)}, which is no input or output")
     pipeline = Pipeline.named([channel.name for channel in ins], **features)
-    rows, outside = _prepared(pipeline, ins, x, y, t), None
+    rows, outside = _prepared(pipeline, ins, x, y, t, trials), None
     if validation:
         other = _rows(validation[0], validation[1], words)
         if (other[0].shape[1], other[1].shape[1]) != (x.shape[1], y.shape[1]):
             raise EvokmError("the validation rows have other columns than the training rows")
-        outside = _prepared(pipeline, ins, *other, [*validation, None][2])
+        outside = _prepared(pipeline, ins, *other, *[*validation, None, None][2:4])
     late = [range(len(ins))] if features.get("delay") == "auto" else []
     if tuning.preset:
         if late:
@@ -88,13 +91,27 @@ def tune(
 
 
 def _prepared(
-    pipeline: Pipeline, inputs: list[Channel], x: Array, y: Array, t: ArrayLike | None
+    pipeline: Pipeline,
+    inputs: list[Channel],
+    x: Array,
+    y: Array,
+    t: ArrayLike | None,
+    trials: ArrayLike | None,
 ) -> Rows:
-    if t is not None and np.shape(t) != (len(x),):
-        raise EvokmError(f"t {np.shape(t)} must have one stamp for each of the {len(x)} rows")
+    for name, given in (("t", t), ("trials", trials)):
+        if given is not None and np.shape(given) != (len(x),):
+            raise EvokmError(
+                f"{name} {np.shape(given)} must have one for each of the {len(x)} rows"
+            )
     stamps = pipeline.stamps(None if t is None else np.asarray(t, float), len(x))
-    x, whole = pipeline(stamps, x, [channel.period for channel in inputs])
-    return Rows(stamps, x, y, pipeline).part(whole)
+    trial, periods = None if trials is None else np.asarray(trials), [c.period for c in inputs]
+    parts = stretches(trial, len(x))
+    if len(parts) > 1:
+        stamps = np.concatenate([stamps[own] - stamps[own[0]] for own in parts])
+    x, whole = map(
+        np.concatenate, zip(*(pipeline(stamps[own], x[own], periods) for own in parts), strict=True)
+    )
+    return Rows(stamps, x, y, pipeline, trial).part(whole)
 
 
 def _rows(x: Any, y: Any, words: list[list[Label]]) -> tuple[Array, Array]:

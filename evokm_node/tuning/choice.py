@@ -65,7 +65,7 @@ class Chooser:
         self._kernel = parse_kernel(tuning.kernel or default)
         self._asked = next((chain for chain in _chains(self._kernel) if chain.open), None)
 
-    def choose(self, x: Array, y: Array, validation: Pair | None) -> Choice:
+    def choose(self, x: Array, y: Array, validation: Pair | None, trial: Array | None) -> Choice:
         """For rows in the user's units."""
         inputs, outputs, effort = self._inputs, self._outputs, self._effort
         laps, recipes, verdict = self._mind_laps(inputs.encode(x)), list[Recipe](), None
@@ -87,10 +87,12 @@ class Chooser:
             held = len(outside[0])
             outside = None
         groups = [r.outputs for r in recipes] or effort.tuning.grouped(len(outputs.channels))
-        tuning = effort.share(len(recipes) or 1).shared_by(len(recipes) or 1)
+        tuning = (
+            effort.share(len(recipes) or 1).shared_by(len(recipes) or 1).within_size(len(groups))
+        )
         owner, is_class = outputs.owner, outputs.is_class
         problems = [
-            Problem(z, targets[:, c], c, owner[c], is_class[c], tuning, inputs.columns, held)
+            Problem(z, targets[:, c], c, owner[c], is_class[c], tuning, inputs.columns, held, trial)
             for c in (np.flatnonzero(np.isin(owner, group)) for group in groups)
         ]
         findings = []

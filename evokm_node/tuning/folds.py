@@ -56,7 +56,26 @@ def regions(x: Array, k: int) -> list[Array]:
     return divide(np.arange(len(x)), k)
 
 
-def make_folds(tuning: Tuning, x: Array, y: Array, is_class: Array) -> list[Array] | None:
+def stretches(trial: Array | None, rows: int) -> list[Array]:
+    """The rows of each trial."""
+    seams = np.empty(0, int) if trial is None else np.flatnonzero(trial[1:] != trial[:-1]) + 1
+    return np.split(np.arange(rows), seams)
+
+
+def _between_seams(trials: list[Array], k: int) -> list[Array]:
+    """About k folds, each of whole trials or of a part of one."""
+    if len(trials) >= k:
+        groups = np.array_split(range(len(trials)), k)
+        return [np.concatenate(trials[own[0] : own[-1] + 1]) for own in groups]
+    rows = sum(map(len, trials))
+    return [
+        fold for own in trials for fold in np.array_split(own, max(1, round(k * len(own) / rows)))
+    ]
+
+
+def make_folds(
+    tuning: Tuning, x: Array, y: Array, is_class: Array, trial: Array | None = None
+) -> list[Array] | None:
     """For inputs x (n, d) and targets y (n, f). None stands for leave-one-out.
 
     Neighbours in a stream are near copies, so only folds of consecutive rows test a model on
@@ -79,4 +98,6 @@ def make_folds(tuning: Tuning, x: Array, y: Array, is_class: Array) -> list[Arra
     elif kind == "shuffled":
         rows = np.random.default_rng(tuning.seed).permutation(rows)
     folds = regions(x, k) if kind == "regions" else np.array_split(rows, k)
+    if kind == "blocked" and trial is not None:
+        folds = _between_seams(stretches(trial, len(y)), k)
     return folds[-1:] if tuning.objective == "holdout" else folds

@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -15,6 +16,7 @@ from evokm_node.tuning.objective import Candidate, Score
 from evokm_node.tuning.settings import Tuning
 
 Objective = Callable[[Candidate], Score]
+PATIENCE = 10  # seconds
 
 
 def cores() -> int:
@@ -38,13 +40,16 @@ def evaluator(objective: Objective, tuning: Tuning) -> Iterator[Evaluate]:
 @contextlib.contextmanager
 def _cluster(objective: Objective, address: str) -> Iterator[Evaluate]:
     require("distributed", "dask")
-    from distributed import Client, KilledWorker
+    import asyncio
+
+    from distributed import Client, KilledWorker, wait
 
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise EvokmError(f"cannot reach a Dask scheduler at {address}: {error}") from None
     with client:
+        _await_worker(client, address)
         # A task's result goes to each worker once. Unlike scattered data, Dask can make it again
         # when the worker that held it is lost.
         shared = client.submit(_arrive, objective, pure=False)
@@ -52,11 +57,32 @@ def _cluster(objective: Objective, address: str) -> Iterator[Evaluate]:
         def evaluate(candidates: Sequence[Candidate]) -> list[Score]:
             futures = [client.submit(_score, shared, c, pure=False) for c in candidates]
             try:
-                return list(client.gather(futures))
+                while True:
+                    with contextlib.suppress(TimeoutError, asyncio.TimeoutError):
+                        wait(futures, PATIENCE)
+                        return list(client.gather(futures))
+                    _await_worker(client, address)
             except (KilledWorker, CancelledError, OSError) as error:
                 raise EvokmError(f"the Dask cluster at {address} failed: {error!r}") from None
 
         yield evaluate
+
+
+def _await_worker(client: Any, address: str) -> None:
+    """A task for a cluster with no worker that can run it would wait for ever."""
+    import asyncio
+
+    try:
+        client.wait_for_workers(1, timeout=PATIENCE)
+        client.run(exec, "import evokm_node.tuning.pools", {})
+    except ImportError as error:
+        raise EvokmError(
+            f"a Dask worker at {address} needs evokm-node installed: {error}"
+        ) from None
+    except (TimeoutError, asyncio.TimeoutError):
+        raise EvokmError(
+            f"the Dask cluster at {address} has had no worker for {PATIENCE} s"
+        ) from None
 
 
 def _arrive(objective: Objective) -> Objective:

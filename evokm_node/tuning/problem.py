@@ -17,12 +17,11 @@ from evokm_node.machines.linalg import choose_centres
 from evokm_node.machines.lssvm import Machine, fit_reduced, split
 from evokm_node.tuning.folds import make_folds
 from evokm_node.tuning.objective import Candidate, Objective, Score
-from evokm_node.tuning.settings import Tuning
+from evokm_node.tuning.settings import MOST_CENTRES, Tuning
 
 # Candidates are ranked on few rows and centres, and only the winner is fitted on all.
 RANKING_ROWS, RANKING_CENTRES = 1000, (48, 192)
 FINAL_ROWS = 6000  # choose the centres and C, and calibrate
-MAX_CENTRES = 6000
 CAUTION = 4.0 ** np.arange(7)
 LEFT_OVER = 0.002  # of the noise variance: what the centres may leave unexplained of any row
 
@@ -45,6 +44,7 @@ class Problem:
     tuning: Tuning
     inputs: Columns
     held: int = 0  # the last rows are a hold-out set of the user's
+    trial: Array | None = None  # (n,): a number that changes at each seam
 
     @property
     def full(self) -> bool:
@@ -112,11 +112,12 @@ class Problem:
 
     def _objective(self, most: int) -> Objective:
         tuning, learned = self.tuning, len(self.x) - self.held
-        if (len(self.x) if self.full else tuning.centres or 0) > MAX_CENTRES:
-            raise EvokmError(f"a machine has {MAX_CENTRES} centres at most: use the reduced one")
+        if (len(self.x) if self.full else tuning.centres or 0) > MOST_CENTRES:
+            raise EvokmError(f"a machine has {MOST_CENTRES} centres at most: use the reduced one")
         rows = np.append(spaced(learned, most), learned + spaced(self.held, most))
         x, y = self.x[rows], self.y[rows]
-        folds = make_folds(tuning, x, y, self.is_class)
+        trial = None if self.trial is None or self.held else self.trial[rows]
+        folds = make_folds(tuning, x, y, self.is_class, trial)
         if self.held:
             folds = [np.flatnonzero(rows >= learned)]
         Cs = None

@@ -8,6 +8,9 @@ from typing import Any, ClassVar
 
 from evokm_node.errors import SettingError
 
+MOST_CENTRES = 6000  # of one machine
+MODEL_VALUES = 110_000_000  # in its machines' square matrices, which leaves room for the rest
+
 
 def _option(default: Any, help: str, *choices: str, **limits: float) -> Any:
     return field(default=default, metadata={"help": help, "choices": choices, "limits": limits})
@@ -108,6 +111,16 @@ class Tuning:
     def shared_by(self, heads: int) -> Tuning:
         """For one of an arm's machines. Together they cost a prediction what a single one would."""
         return dataclasses.replace(self, max_centres=max(2, round(self.max_centres / heads**0.5)))
+
+    def within_size(self, heads: int) -> Tuning:
+        """With no more centres than a model file has room for, in so many machines."""
+        most = int((MODEL_VALUES / heads) ** 0.5)
+        if (self.centres or 0) > most:
+            raise SettingError(
+                "centres",
+                f"may be {most} at most for {heads} machines, or the model would pass 1 GB",
+            )
+        return dataclasses.replace(self, max_centres=min(self.max_centres, most))
 
     def spans(self) -> dict[str, tuple[float, float, float]]:
         """`ranges`, as name to (low, high, step)."""

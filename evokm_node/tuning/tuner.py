@@ -53,12 +53,14 @@ class Rows:
     x: Array
     y: Array
     pipeline: Pipeline = NO_PIPELINE
+    trial: Array | None = None  # a number that changes at each seam, where the stamps go back
 
     def __len__(self) -> int:
         return len(self.t)
 
     def part(self, rows: slice | Array) -> Rows:
-        return Rows(self.t[rows], self.x[rows], self.y[rows], self.pipeline)
+        trial = None if self.trial is None else self.trial[rows]
+        return Rows(self.t[rows], self.x[rows], self.y[rows], self.pipeline, trial)
 
     def aligned_for(self, model: Model) -> Rows:
         """With the model's delays in place of their own."""
@@ -66,7 +68,7 @@ class Rows:
             return self
         further = np.subtract(model.pipeline.delays or 0, self.pipeline.delays or 0)
         x, covered = self.pipeline.aligned(self.t, self.x, model.measured_periods, further)
-        return Rows(self.t, x, self.y, model.pipeline).part(covered)
+        return Rows(self.t, x, self.y, model.pipeline, self.trial).part(covered)
 
 
 def assemble(inputs: Coding, outputs: Coding, z: Array, fits: Sequence[Fit]) -> Model:
@@ -115,7 +117,8 @@ def solve(
 def _solve(
     inputs: Coding, outputs: Coding, rows: Rows, validation: Rows | None, chooser: Chooser
 ) -> Result:
-    choice = chooser.choose(rows.x, rows.y, (validation.x, validation.y) if validation else None)
+    outside = (validation.x, validation.y) if validation else None
+    choice = chooser.choose(rows.x, rows.y, outside, rows.trial)
     fits, channels = [], list(outputs.channels)
     for problem, finding in zip(choice.problems, choice.findings, strict=True):
         fits.append(fit_finding(problem, finding))

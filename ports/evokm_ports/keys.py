@@ -29,7 +29,9 @@ class Keys:
     @classmethod
     def load(cls, secret_file: str | os.PathLike[str]) -> Keys:
         path = Path(secret_file)
-        own = _read(path, "public", "secret")
+        # systemd hands a service the secret that its user may not read where it lies.
+        handed = Path(os.environ.get("CREDENTIALS_DIRECTORY", path.parent), path.name)
+        own = _read(path if os.access(path, os.R_OK) else handed, "public", "secret")
         server = _read(path.with_name(f"{SERVER}.public"), "public")
         listed = [_read(file, "public") for file in path.parent.glob("*.public")]
         roles = {key["public"]: FULL if key.get("role") == FULL else READ_ONLY for key in listed}

@@ -117,7 +117,7 @@ class InputPort:
             if request.body.get("op") == "describe":
                 request.reply(self.describe())
                 return
-            self.counts["received"] += 1
+            self.counts["received"] += request.body.get("probe") is not True
             if not (request.trusted or self._read_only):
                 request.require_trust(f"write to {self.name}")
             result = self._handler(request)
@@ -214,6 +214,11 @@ class InputPort:
             frame = self._pack(reply)
         except (ValueError, TypeError, OverflowError) as error:  # such as an id nested too deep
             frame = wire.pack(PortError("failed", f"cannot encode the reply: {error}").reply())
+        if len(frame) > wire.MAX_BYTES:
+            refusal = PortError("too_large", f"the reply has over {wire.MAX_BYTES} bytes").reply()
+            frame = wire.pack(
+                refusal | {key: reply[key] for key in ["id"] if type(reply.get(key)) is int}
+            )
         try:
             for part in envelope:
                 send_frame(self._router, part, _MORE)

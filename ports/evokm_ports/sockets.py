@@ -7,13 +7,11 @@ import ipaddress
 import os
 import re
 import socket
-import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import zmq
 from zmq import backend
-from zmq.utils import z85
 
 from evokm_ports import wire
 from evokm_ports.keys import Keys
@@ -67,9 +65,32 @@ def address_towards(endpoint: str) -> str:
             socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM
         ) as s:
             s.connect((host, port))  # sends nothing
-            return str(s.getsockname()[0])
+            address = str(s.getsockname()[0])
+            return host if is_loopback(address) else address  # so that listening names the cause
     except OSError as error:
         raise PortError("failed", f"no route to {endpoint} ({error}): set host") from None
+
+
+def listening_address(host: str, guarded: bool) -> str:
+    """The numeric address for a host. Beyond loopback it must be `guarded`, or said to be safe."""
+    try:
+        found = socket.getaddrinfo("127.0.0.1" if host == "localhost" else host, None)
+    except (OSError, UnicodeError) as error:
+        raise PortError("failed", f"cannot find the address of {host}: {error}") from None
+    address = str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
+    if is_loopback(address) and not is_loopback(host):
+        raise PortError(
+            "forbidden",
+            f"{host} stands for {address} on this machine, where no other machine can reach it: "
+            "give this machine's network address instead, or 127.0.0.1, or mend /etc/hosts",
+        )
+    if not (guarded or is_loopback(address)):
+        raise PortError(
+            "forbidden",
+            f"listening on {host} opens the ports to other machines: "
+            "give keys (`evokm keys` makes them) or set insecure",
+        )
+    return address
 
 
 class Sockets:
@@ -84,7 +105,7 @@ class Sockets:
         self.keys, self._insecure, self._lane = keys, insecure, 1
         self._context = zmq.Context(2 if express else 1)
         self._context.set(zmq.MAX_SOCKETS, 16384)
-        self._guard: threading.Thread | None = None
+        self._guard: Any = None
 
     def express(self) -> Sockets:
         """The same context, for sockets on the second I/O thread."""
@@ -105,12 +126,7 @@ class Sockets:
 
     def bind(self, kind: int, host: str, port: int = 0, queue: int = 10_000) -> tuple[Socket, str]:
         """A listening socket and its endpoint. Port 0 takes any free one."""
-        if not (self.keys or self._insecure or is_loopback(host)):
-            raise PortError(
-                "forbidden",
-                f"listening on {host} opens the ports to other machines: "
-                "give keys (`evokm keys` makes them) or set insecure",
-            )
+        host = listening_address(host, bool(self.keys or self._insecure))
         sock = self._socket(kind, host, queue)
         sock.rcvhwm = 100  # a sender that outruns us waits in its own memory
         # Above the wire's limit, so that a message that is merely too large gets its refusal.
@@ -122,7 +138,7 @@ class Sockets:
             # Without both of these, CURVE admits any key when no guard answers.
             sock.zap_domain = b"evokm"
             sock.set(zmq.ZAP_ENFORCE_DOMAIN, 1)
-        address = "127.0.0.1" if host == "localhost" else f"[{host}]" if ":" in host else host
+        address = f"[{host}]" if ":" in host else host
         try:
             sock.bind(f"tcp://{address}:{port or '*'}")
         except zmq.ZMQError as error:
@@ -154,6 +170,8 @@ class Sockets:
 
     def close(self) -> None:
         """Close every socket first."""
+        if self._guard:
+            self._guard.stop()
         self._context.term()
 
     def _socket(self, kind: int, host: str, queue: int) -> Socket:
@@ -169,19 +187,6 @@ class Sockets:
 
     def _start_guard(self, keys: Keys) -> None:
         if self._guard is None:
-            sock: Socket = self._context.socket(zmq.REP)
-            sock.bind("inproc://zeromq.zap.01")
-            self._guard = threading.Thread(target=_admit, args=(sock, keys), daemon=True)
-            self._guard.start()
+            from evokm_ports.guard import Guard  # it loads asyncio, which takes long
 
-
-def _admit(sock: Socket, keys: Keys) -> None:
-    """Answer ZeroMQ's authentication requests (RFC 27), with the key's role as its user id."""
-    try:
-        while True:
-            version, request, _, _, _, mechanism, *credentials = sock.recv_multipart()
-            key = z85.encode(credentials[0]).decode() if mechanism == b"CURVE" else ""
-            role = keys.roles.get(key, "").encode()
-            sock.send_multipart([version, request, b"200" if role else b"400", b"", role, b""])
-    except zmq.ContextTerminated:
-        sock.close(0)
+            self._guard = Guard(self._context, keys)

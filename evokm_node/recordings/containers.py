@@ -1,0 +1,184 @@
+"""Opens NumPy, MATLAB, HDF5 and Parquet files as a tree of maps, lists and arrays."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import struct
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evokm_node.errors import EvokmError, require
+from evokm_node.recordings.recording import MAX_BYTES, MAX_DEPTH, check_cells
+
+SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf", ".parquet")
+MAX_ITEMS = 200_000  # groups and data sets of an HDF5 file
+
+
+def load(path: Path) -> Any:
+    suffix = path.suffix.lower()
+    try:
+        if suffix == ".mat":
+            return _matlab(path)
+        if suffix == ".parquet":
+            return _parquet(path)
+        return _numpy(path) if suffix in (".npy", ".npz") else _hdf5(path)
+    except (EvokmError, ImportError):
+        raise
+    except Exception as error:  # each library has its own, and passes on those of its parts
+        raise EvokmError(f"cannot read {path}: {error or type(error).__name__}") from None
+
+
+def _within(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise EvokmError(f"{path} unpacks to more than the limit of {MAX_BYTES} bytes")
+
+
+def _numpy(path: Path) -> Any:
+    if path.suffix.lower() == ".npy":
+        _within(path, path.stat().st_size)
+    else:
+        with zipfile.ZipFile(path) as packed:
+            _within(path, sum(member.file_size for member in packed.infolist()))
+    content = np.load(path, allow_pickle=False)
+    if isinstance(content, np.ndarray):
+        return content
+    with content:
+        return dict(content)
+
+
+def _matlab(path: Path) -> Any:
+    from scipy.io import loadmat
+
+    with open(path, "rb") as file:
+        header = file.read(128)
+    if header.startswith(b"#"):
+        raise EvokmError(f"{path} is in Octave's text format: save it with the option -v7")
+    if header.startswith(b"MATLAB 7.3"):
+        return _hdf5(path, matlab=True)
+    if header.startswith(b"MATLAB") and len(header) < 128:
+        raise EvokmError(f"{path} is cut short: it has only {len(header)} bytes")
+    _within(path, _declared(path) if header.endswith(b"IM") else 0)
+    return loadmat(path, simplify_cells=True)
+
+
+def _declared(path: Path) -> int:
+    """The bytes that a MATLAB 5 file's variables say they have, which SciPy would believe."""
+    total = 0
+    with open(path, "rb") as file:
+        file.seek(128)
+        while len(tag := file.read(8)) == 8:
+            kind, size = struct.unpack("<II", tag)
+            end = file.tell() + size
+            packed = (
+                zlib.decompressobj().decompress(file.read(min(size, 4096)), 8)
+                if kind == 15
+                else tag
+            )
+            total += struct.unpack("<II", packed)[1]
+            file.seek(end)
+    return total
+
+
+def _hdf5(path: Path, matlab: bool = False) -> Any:
+    require("h5py", "hdf5")
+    import h5py
+
+    items, sizes = itertools.count(), [0]
+
+    def tree(node: Any, depth: int) -> Any:
+        if depth > MAX_DEPTH or next(items) > MAX_ITEMS:
+            raise EvokmError(
+                f"{path} is nested over {MAX_DEPTH} deep, or has over {MAX_ITEMS} items"
+            )
+        if isinstance(node, h5py.Group):
+            if "MATLAB_sparse" in node.attrs:
+                return "a sparse matrix"
+            # A link may lead to another file.
+            own = (
+                k
+                for k in node
+                if k[0] != "#" and isinstance(node.get(k, getlink=True), h5py.HardLink)
+            )
+            fields = {key: tree(node[key], depth + 1) for key in own}
+            # MATLAB stores a struct array field by field.
+            if (
+                matlab
+                and fields
+                and all(
+                    isinstance(v, list) and "MATLAB_class" not in node[k].attrs
+                    for k, v in fields.items()
+                )
+            ):
+                return [
+                    dict(zip(fields, row, strict=True))
+                    for row in zip(*fields.values(), strict=True)
+                ]
+            return fields
+        if not isinstance(node, h5py.Dataset) or node.external or node.is_virtual:
+            return "data in another file"
+        if node.ndim > 3 or (node.ndim == 3 and node.dtype.itemsize == 1 and not matlab):
+            return "an array of images"
+        sizes[0] += 8 * (node.size or 0)
+        _within(path, sizes[0])
+        if h5py.check_ref_dtype(node.dtype):
+            return [tree(node.file[reference], depth + 1) for reference in np.ravel(node[()])]
+        if node.attrs.get("MATLAB_class") == b"char" or node.attrs.get("MATLAB_empty"):
+            return None
+        if h5py.check_string_dtype(node.dtype):
+            return np.array(node.asstr(errors="replace")[()], str)
+        return np.squeeze(np.transpose(node[()])) if matlab else node[()]
+
+    with h5py.File(path, "r") as file:
+        return tree(file, 0)
+
+
+def _parquet(path: Path) -> Any:
+    require("pyarrow", "parquet")
+    import pyarrow as arrow
+    from pyarrow import parquet
+
+    with parquet.ParquetFile(path) as file:
+        groups = [file.metadata.row_group(i) for i in range(file.metadata.num_row_groups)]
+        _within(path, sum(group.total_byte_size for group in groups))
+        check_cells(
+            str(path), sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
+        )
+        table = file.read()
+
+    def tree(column: Any, depth: int) -> Any:
+        kind, types = column.type, arrow.types
+        if depth > MAX_DEPTH:
+            raise EvokmError(f"{path} is nested over {MAX_DEPTH} deep")
+        if types.is_struct(kind):
+            return {
+                f.name: tree(own, depth + 1) for f, own in zip(kind, column.flatten(), strict=True)
+            }
+        if re.match(r"(fixed_size_|large_)?list", str(kind)):
+            lengths, inner = (
+                column.value_lengths().fill_null(0).to_numpy(),
+                tree(column.flatten(), depth + 1),
+            )
+            if (
+                not isinstance(inner, np.ndarray)
+                or inner.dtype.kind == "U"
+                or len(set(lengths) - {0}) != 1
+            ):
+                return "lists of unequal lengths, or of no numbers"
+            rows = np.full((len(column), inner.size // np.count_nonzero(lengths)), np.nan)
+            rows[lengths > 0] = inner.reshape(-1, rows.shape[1])
+            return rows
+        if types.is_timestamp(kind) or types.is_duration(kind):
+            per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
+            return column.cast(arrow.int64()).to_numpy(zero_copy_only=False) / per_second
+        if types.is_string(kind) or types.is_large_string(kind) or types.is_dictionary(kind):
+            return np.array(column.cast(arrow.string()).fill_null("").to_pylist(), str)
+        if types.is_primitive(kind) and not types.is_temporal(kind):
+            return column.cast(arrow.float64(), safe=False).to_numpy(zero_copy_only=False)
+        return f"values of the type {kind}"
+
+    return {name: tree(table[name].combine_chunks(), 1) for name in table.column_names}

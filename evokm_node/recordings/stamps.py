@@ -1,0 +1,94 @@
+"""Time as people write it: in any unit, as dates or clock times, or in two columns."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from evokm_node.arrays import Array
+
+_UNITS = {"s": 1, "sec": 1, "secs": 1, "seconds": 1, "min": 60, "ms": 1e-3, "msec": 1e-3}
+_UNITS |= {"millis": 1e-3, "milliseconds": 1e-3, "us": 1e-6, "μs": 1e-6, "usec": 1e-6}
+_UNITS |= {"micros": 1e-6, "microseconds": 1e-6, "ns": 1e-9, "nsec": 1e-9, "nanoseconds": 1e-9}
+_UNIT = rf"[\s_/]*[\[(]?({'|'.join(_UNITS)})[\])]?"
+_TIME = re.compile(
+    rf"t|(?:__)?(?:time|times|timestamps?|time[ _]stamp|stamps?)(?:{_UNIT})?|t(?=[\s_\[(/]){_UNIT}"
+)
+_WHOLE, _FRACTION = re.compile(r"(.*[._/ ])?secs?"), re.compile(r"(.*[._/ ])?(nanosecs?|nsecs?)")
+_DAY = 86400.0
+
+
+def is_time(name: str) -> bool:
+    return bool(_TIME.fullmatch(name.casefold().strip()))
+
+
+def named(names: Sequence[str]) -> list[int]:
+    """The column whose name says that it is the time, or those of seconds and nanoseconds."""
+    folded = [name.casefold() for name in names]
+    if found := [column for column, name in enumerate(names) if is_time(name)]:
+        return found[:1]
+    pairs = enumerate(itertools.pairwise(folded))
+    return next(
+        ([c, c + 1] for c, (a, b) in pairs if _WHOLE.fullmatch(a) and _FRACTION.fullmatch(b)), []
+    )
+
+
+def unnamed(values: Array, text: dict[int, list[str]]) -> list[int]:
+    """Without a header: `ros2 topic echo --csv`'s first two columns, or one of Unix time."""
+    first = values[np.isfinite(values[:, 0])][:1000, :3]
+    if len(first) < 3 or first.shape[1] < 3:
+        return []
+    whole, fraction = first[:, 0], first[:, 1]
+    frame = 2 in text or np.isnan(first[:, 2]).all()
+    if frame and not (first[:, :2] % 1).any() and ((fraction >= 0) & (fraction < 1e9)).all():
+        steps = np.diff(whole + fraction / 1e9)
+        if fraction.max() > 1e6 and 0 <= np.median(steps) < 10:
+            return [0, 1]
+    for column in (0, 1):
+        own = seconds(first[:, column], "")
+        if 9e8 < own[0] < 4e9 and 0 < np.median(np.diff(own)) < 10:
+            return [column]
+    return []
+
+
+def seconds(stamps: Array, name: str) -> Array:
+    """Unix time gives its unit away by its size. Otherwise the name may have one."""
+    size = np.median(np.abs(np.append(stamps[~np.isnan(stamps)], 0)))
+    if unit := re.search(
+        rf"(?:^|[\s_/\[(]|time|stamp)({'|'.join(_UNITS)})[\])]?$", name.casefold()
+    ):
+        return np.asarray(stamps / (1 / _UNITS[unit[1]]))
+    return np.asarray(
+        stamps / (1e9 if size > 1e17 else 1e6 if size > 1e14 else 1e3 if size > 1e11 else 1)
+    )
+
+
+def written(cells: Sequence[str]) -> Array:
+    """Seconds for ISO dates. Of other dates only the clock time counts, on past midnight."""
+    dates = np.array([_date(cell) for cell in cells])
+    if np.isfinite(dates).any():
+        return dates
+    clock = np.array([_clock(cell) for cell in cells])
+    known = np.isfinite(clock)
+    clock[known] = np.unwrap(clock[known], period=_DAY)
+    return clock
+
+
+def _date(cell: str) -> float:
+    found = re.match(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d{1,6})?)?)?", cell)
+    try:
+        moment = np.datetime64(found[0].replace(",", "."), "us") if found else None
+    except ValueError:
+        return np.nan
+    return np.nan if moment is None else float(moment.astype(np.int64)) / 1e6
+
+
+def _clock(cell: str) -> float:
+    if found := re.search(r"(?<![\d:])(\d\d?):(\d\d):(\d\d(?:[.,:]\d+)?)\s*([AP]M)?", cell, re.I):
+        hour = int(found[1]) % 12 + 12 * (found[4].upper() == "PM") if found[4] else int(found[1])
+        return 3600 * hour + 60 * int(found[2]) + float(re.sub("[,:]", ".", found[3]))
+    found = re.fullmatch(r"(\d\d?):(\d\d[.,]\d+)", cell)  # minutes and seconds, as Excel shows them
+    return 60 * int(found[1]) + float(found[2].replace(",", ".")) if found else np.nan
