@@ -13,8 +13,9 @@ import pytest
 import zmq
 
 import kills
-from evokm_node import EvokmError, Model, archive
+from evokm_node import EvokmError, Model
 from evokm_node.cli.output import RateLimit
+from evokm_node.files import archive
 from evokm_node.node.history import History
 from evokm_node.node.journal import Journal
 from evokm_node.node.store import Store
@@ -327,7 +328,8 @@ PAST_THE_LIMITS = """
 import resource, struct, sys
 from pathlib import Path
 import msgpack
-from evokm_node import EvokmError, Model, archive, parse_kernel
+from evokm_node import EvokmError, Model, parse_kernel
+from evokm_node.files import archive
 from evokm_node.node import config
 from evokm_node.recordings import reader
 from evokm_ports import PortError, wire

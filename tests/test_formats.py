@@ -17,12 +17,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evokm_node import EvokmError, Model
+from evokm_node.files.text import CsvWriter, read_text
 from evokm_node.node import config
 from evokm_node.recordings import tables
 from evokm_node.recordings.reader import read
 from evokm_node.recordings.recording import Options
 from evokm_node.recordings.samples import samples
-from evokm_node.text_files import CsvWriter, read_text
 from evokm_node.tuning.folds import make_folds
 from evokm_node.tuning.settings import Tuning
 from live import EVOKM, evokm
@@ -322,7 +322,8 @@ def test_no_fold_or_derivative_runs_across_a_seam(tmp_path):
     "command",
     [
         "dvrk_cables/q_des.npy --inputs 1-6 --targets dvrk_cables/q_act.npy --outputs 1-6",
-        "baxter/Random_ang_vel_torq.csv --inputs ang*,vel* --outputs torq* --rate 100 --derive vel*",
+        "baxter/Random_ang_vel_torq.csv --inputs ang*,vel* --outputs torq* "
+        "--rate 100 --derive vel*",
         "dvrk_psm/one_results.csv --inputs 1-14 --outputs 15-21 --rate 200 --derive 8-14",
     ],
 )

@@ -8,7 +8,8 @@ import pytest
 from scipy import signal, stats
 
 from arms import Arm
-from evokm_node import archive, tune
+from evokm_node import tune
+from evokm_node.files import archive
 from evokm_node.learning import jobs
 from evokm_node.learning.constants import CORRELATION, FALSE_ALARM, FREEDOM, SCALES
 from evokm_node.learning.correction import with_payload

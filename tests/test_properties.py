@@ -8,8 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fuzz
-from evokm_node import EvokmError, archive
+from evokm_node import EvokmError
+from evokm_node.files import archive
 from evokm_node.machines import model_file
+from evokm_node.machines.model import Model
 from evokm_node.node.commands import READING
 from evokm_ports import wire
 from evokm_ports.yarp import bottle
@@ -72,7 +74,7 @@ def test_any_field_of_a_model_file_may_be_wrong(data, value):
         part = part[key]
     part[key] = value
     try:
-        model = model_file.from_record(archive.decode(archive.encode(record))[0])
+        model = model_file.from_record(Model, archive.decode(archive.encode(record))[0])
     except EvokmError:
         return
     # What is accepted must work: it answers, and it can be stored again.
@@ -81,7 +83,7 @@ def test_any_field_of_a_model_file_may_be_wrong(data, value):
             1,
             len(model.outputs.names),
         )
-    assert model_file.decode(model_file.encode(model)).describe() == model.describe()
+    assert model_file.decode(Model, model_file.encode(model)).describe() == model.describe()
 
 
 @given(bottles)

@@ -265,10 +265,10 @@ def test_carriers(yarpserver, nodes, robot, spawn, tmp_path):
     echoes()
     for carrier in ("udp", "tcp"):  # an idle source's link returns
         yarp("connect", "--persist", "/arm", PORT + "predict:i", carrier)
-        for _ in range(2):
-            node.stop()
+        for end in (node.stop, node.kill):
+            end()
             node.start()
-            until(lambda: "from /arm" in yarp("ping", PORT + "predict:i"), 20)
+            until(lambda: 'from "/arm"' in yarp("ping", PORT + "predict:i"), 20)
     yarp("connect", PORT + "predict:o", "/copy")
     echoes()
 

@@ -16,8 +16,10 @@ from pathlib import Path
 import msgpack
 import numpy as np
 
-from evokm_node import EvokmError, archive, parse_kernel
+from evokm_node import EvokmError, parse_kernel
+from evokm_node.files import archive
 from evokm_node.machines import model_file
+from evokm_node.machines.model import Model
 from evokm_node.node import config
 from evokm_node.node.requests import training_rows
 from evokm_node.recordings.reader import read
@@ -43,7 +45,7 @@ def _kernel(data: bytes) -> None:
 
 
 def _model(data: bytes) -> None:
-    model = model_file.decode(framed(data))
+    model = model_file.decode(Model, framed(data))
     x = [0.0] * len(model.inputs.channels)
     model.answer_row(x), model.jacobian(x), model.describe(), model_file.encode(model)
 

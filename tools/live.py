@@ -82,11 +82,13 @@ class Node:
         (self.folder / "node.yaml").write_text(json.dumps(self.config))
         return self.folder / "node.yaml"
 
-    def start(self, prefix: tuple[str, ...] = (), **environment: str) -> Node:
+    def start(
+        self, prefix: tuple[str, ...] = (), timeout: float = 60.0, **environment: str
+    ) -> Node:
         with open(self.log, "a") as log:
             command = [*prefix, *EVOKM, "serve", str(self.write_config())]
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | environment)
-        until(self._is_up)
+        until(self._is_up, timeout)
         return self
 
     def _is_up(self) -> bool:
@@ -95,7 +97,8 @@ class Node:
         try:
             port = f"{self.config['name']}/cmd:i"
             with Connection(port, self.name_server, timeout=0.3, keys=self.keys) as link:
-                return link.request({"op": "status"})["pid"] == self.process.pid
+                first = {"op": "status", "mapping": next(iter(self.config["mappings"]))}
+                return link.request(first)["pid"] == self.process.pid
         except PortError:
             return False
 

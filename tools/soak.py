@@ -1,4 +1,4 @@
-"""An arm takes and drops payloads for long, while four clients predict: python tools/soak.py [ROWS]"""
+"""An arm changes payloads for long, while four clients predict: python tools/soak.py [ROWS]"""
 
 from __future__ import annotations
 

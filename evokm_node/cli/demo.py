@@ -21,7 +21,7 @@ import numpy as np
 from evokm_node.cli.output import note, print_json
 from evokm_node.client import Client
 from evokm_node.errors import EvokmError, require
-from evokm_node.events import describe
+from evokm_node.node.wording import describe
 from evokm_node.simulation import process
 from evokm_node.simulation.robot import ARM, DAMAGES, HEAD, Damage, Robot
 from evokm_ports import Connection
@@ -47,7 +47,8 @@ mappings:
 
 def run(args: Namespace) -> None:
     if args.monitor:
-        require("plotly", "monitor")
+        for module in ("plotly", "prometheus_client"):
+            require(module, "monitor")
     say = note if args.json else lambda text: print(text, flush=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ.pop("EVOKM_KEYS", None)

@@ -6,14 +6,14 @@ import contextlib
 import threading
 import time
 from argparse import Namespace
-from typing import Any
 
 from evokm_node.cli import remote
 from evokm_node.cli.output import note, print_json, print_table, progress_bar, start_logging
 from evokm_node.errors import require
-from evokm_node.events import describe
+from evokm_node.node.wording import condition, describe, remarks
 from evokm_ports import PortError
-from evokm_ports.wire import Message
+
+_ROUTINE = ("job_started", "job_cancelled", "promoted", "refused")  # left to `control history`
 
 
 def serve(args: Namespace) -> None:
@@ -31,7 +31,8 @@ def serve(args: Namespace) -> None:
 
 
 def monitor(args: Namespace) -> None:
-    require("plotly", "monitor")
+    for module in ("plotly", "prometheus_client"):
+        require(module, "monitor")
     from evokm_node.monitor.server import Monitor
 
     name = remote.only(remote.prefixes(args, "/cmd:i", "node", args.node), "node")
@@ -49,29 +50,22 @@ def status(args: Namespace) -> None:
         return
     keys = ["version", "revision", "accepted", "rows", "nmse", "drifts", "retunes", "faults"]
     keys += ["context", "contacts"]
-    rows = [[name, *map(own.get, keys), _state(own)] for name, own in mappings.items()]
+    rows = [[name, *map(own.get, keys), condition(own)] for name, own in mappings.items()]
     print_table([["mapping", *keys, "state"], *rows])
+    for name, own in mappings.items():
+        node, _, mapping = name.rpartition("/")
+        events = remote.ask(args, f"{node}/cmd:i", {"op": "history", "mapping": mapping})["events"]
+        serving = f"serving version {own['version']}" if own["version"] else "waiting for rows"
+        since = f" since {_dated(own['since'])}" if "since" in own else ""
+        print(f"\n{name}:", "; ".join([condition(own) + since, serving, *remarks(own)]))
+        if errors := [*(own.get("rms_error") or {}).items()][:12]:
+            print("  recent rms error:", ", ".join(f"{key} {value:.3g}" for key, value in errors))
+        for event in [event for event in events if event["event"] not in _ROUTINE][-3:]:
+            print(" ", _dated(event["t"]), describe(event))
 
 
-def _state(status: Message) -> str:
-    search, pairing = status.get("search"), status.get("pairing", {})
-    silent, unmatched, skew = map(pairing.get, ("silent", "unmatched", "skew"))
-    stuck = not pairing.get("paired")
-    words: list[Any] = [
-        status.get("storage"),
-        status.get("state") in ("contact", "adapting", "fault") and status["state"],
-        status.get("frozen") and f"frozen: {', '.join(status['frozen'])}",
-        silent and f"silent: {', '.join(silent)}",
-        stuck and unmatched and f"nothing pairs: {unmatched}",
-        stuck and skew and f"the streams' stamps are {skew:.3g} s apart",
-        status.get("paused") and "paused",
-        status.get("pinned") and "pinned",
-        status.get("follows") and f"follows {status['follows']}",
-        search and f"{search['job']} {search['evaluations']}/{search['budget'] or '?'}",
-    ]
-    return "; ".join(filter(None, words)) or (
-        "serving" if status["version"] else "waiting for rows"
-    )
+def _dated(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 def retrain(args: Namespace) -> None:
@@ -112,6 +106,6 @@ def control(args: Namespace) -> None:
         print_table([list(reply["contexts"][0]), *(list(c.values()) for c in reply["contexts"])])
     elif args.op == "history":
         for event in reply["events"]:
-            print(time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event["t"])), describe(event))
+            print(_dated(event["t"]), describe(event))
     else:
         print(", ".join(f"{key} {value}" for key, value in reply.items() if key != "ok") or "done")

@@ -13,11 +13,11 @@ from evokm_node.cli import data
 from evokm_node.cli.output import note, progress_bar
 from evokm_node.errors import EvokmError
 from evokm_node.features.pipeline import NO_PIPELINE
+from evokm_node.files.text import CsvWriter
 from evokm_node.machines.lssvm import CHUNK
 from evokm_node.machines.model import Model
 from evokm_node.recordings.recording import Signals
 from evokm_node.recordings.samples import interpolated, side
-from evokm_node.text_files import CsvWriter
 
 
 def run(args: Namespace) -> None:

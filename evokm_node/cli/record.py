@@ -10,7 +10,7 @@ from typing import Any
 from evokm_node.cli import remote
 from evokm_node.cli.output import note
 from evokm_node.errors import EvokmError
-from evokm_node.text_files import CsvWriter
+from evokm_node.files.text import CsvWriter
 from evokm_ports import Request
 
 MAX_WAITING = 100_000  # messages held until every port has shown its channels

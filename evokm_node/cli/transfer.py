@@ -7,15 +7,16 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from evokm_node import archive
 from evokm_node.cli import remote
 from evokm_node.cli.output import note
 from evokm_node.errors import EvokmError
+from evokm_node.files import archive
+from evokm_node.files.text import CsvWriter
 from evokm_node.machines import model_file
+from evokm_node.machines.model import Model
 from evokm_node.node.journal import read_state
 from evokm_node.recordings import reader
 from evokm_node.recordings.samples import samples
-from evokm_node.text_files import CsvWriter
 
 BATCH = 500
 
@@ -48,7 +49,7 @@ def import_(args: Namespace) -> None:
     _require_work(args)
     with remote.client(args) as client:
         if args.model:
-            data = model_file.encode(model_file.load(args.model))
+            data = model_file.encode(Model.load(args.model))
             note(f"serving it as version {client.upload(data)}")
         if args.rows:
             status, recording = client.status(), reader.read(args.rows)

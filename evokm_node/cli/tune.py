@@ -90,7 +90,7 @@ def run(args: Namespace) -> None:
     if test:
         report |= _test(result.model, test)
     if args.plot:
-        from evokm_node import plots
+        from evokm_node.cli import plots
 
         shown = test or train
         measured = _as_values(result.model, shown)

@@ -16,12 +16,9 @@ from numpy.typing import ArrayLike
 
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
-from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.kernels.physics import Friction
-from evokm_node.machines import inverse
-from evokm_node.machines.coding import Coding
+from evokm_node.machines import inverse, model_file
 from evokm_node.machines.guard import NO_GUARD, Guard
-from evokm_node.machines.head import Head
 from evokm_node.machines.inverse import Solution
 from evokm_node.machines.lowering import NoPlanError, lower
 from evokm_node.machines.lssvm import CHUNK
@@ -40,18 +37,8 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(model_file.Contents):
     """A learned mapping in the user's units. Get one from `tune` or `Model.load`."""
-
-    inputs: Coding
-    outputs: Coding
-    heads: tuple[Head, ...]
-    noise: Array  # (2, f): each column's error variance is noise[0] + noise[1] × leverage
-    box: Array  # (2, input columns): the least and the greatest values learned from
-    version: int = 0
-    revision: int = 0
-    pipeline: Pipeline = NO_PIPELINE  # how `inputs` come from the measured ones
-    doubt: float = 0.0  # for an arm, the factor in `noise[1]` that tuning/caution.py explains
 
     @property
     def measured(self) -> list[str]:
@@ -179,15 +166,11 @@ class Model:
         return best
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        from evokm_node.machines import model_file
-
         model_file.save(self, Path(path))
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Model:
-        from evokm_node.machines import model_file
-
-        return model_file.load(Path(path))
+        return model_file.load(Model, Path(path))
 
     def describe(self) -> list[dict[str, Any]]:
         """The hyperparameters of each group of outputs."""

@@ -4,38 +4,55 @@ from __future__ import annotations
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from evokm_node import archive
-from evokm_node.archive import DamagedError, Record
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
 from evokm_node.features.pipeline import KINDS, NO_PIPELINE, Pipeline
+from evokm_node.files import archive
+from evokm_node.files.archive import DamagedError, Record
 from evokm_node.kernels.base import Kernel
 from evokm_node.kernels.combined import Select
 from evokm_node.kernels.text import parse_kernel
 from evokm_node.machines.coding import MAX_CHANNELS, MAX_CLASSES, Channel, Coding
 from evokm_node.machines.head import Head
 from evokm_node.machines.lssvm import Basis, Machine, split
-from evokm_node.machines.model import Model
 
 _NUMBERS = ("smoothing", "deadband", "rate")
 
 
-def save(model: Model, path: Path) -> None:
+@dataclasses.dataclass(frozen=True, eq=False)
+class Contents:
+    """What a model file holds. `Model` adds what can be done with it."""
+
+    inputs: Coding
+    outputs: Coding
+    heads: tuple[Head, ...]
+    noise: Array  # (2, f): each column's error variance is noise[0] + noise[1] × leverage
+    box: Array  # (2, input columns): the least and the greatest values learned from
+    version: int = 0
+    revision: int = 0
+    pipeline: Pipeline = NO_PIPELINE  # how `inputs` come from the measured ones
+    doubt: float = 0.0  # for an arm, the factor in `noise[1]` that tuning/caution.py explains
+
+
+M = TypeVar("M", bound=Contents)
+
+
+def save(model: Contents, path: Path) -> None:
     archive.write(path, encode(model))
 
 
-def load(path: Path) -> Model:
+def load(kind: type[M], path: Path) -> M:
     try:
-        return decode(archive.read(path))
+        return decode(kind, archive.read(path))
     except EvokmError as error:
         raise type(error)(f"cannot read the model {path}: {error}") from None
 
 
-def encode(model: Model) -> bytes:
+def encode(model: Contents) -> bytes:
     """In format 1 if that can hold it, so that programs written for format 1 go on reading it."""
     record = to_record(model)
     data = archive.encode(record, 2 if "pipeline" in record else 1)
@@ -44,11 +61,11 @@ def encode(model: Model) -> bytes:
     return data
 
 
-def decode(data: bytes, like: Model | None = None) -> Model:
-    return from_record(archive.decode(data)[0], like)
+def decode(kind: type[M], data: bytes, like: M | None = None) -> M:
+    return from_record(kind, archive.decode(data)[0], like)
 
 
-def to_record(model: Model) -> Record:
+def to_record(model: Contents) -> Record:
     record: Record = {
         "kind": "model",
         "version": model.version,
@@ -97,7 +114,7 @@ def pipeline_from(record: Record, inputs: int) -> Pipeline:
     return pipeline
 
 
-def from_record(record: Record, like: Model | None = None) -> Model:
+def from_record(kind: type[M], record: Record, like: M | None = None) -> M:
     """Bases that equal those of `like` are shared with it, which saves factorising them again."""
     try:
         if record["kind"] != "model":
@@ -113,7 +130,7 @@ def from_record(record: Record, like: Model | None = None) -> Model:
         if (noise < 0).any() or inputs.is_class.any():
             raise ValueError("a variance is negative or an input is a class")
         version, revision = int(record["version"]), int(record["revision"])
-        model = Model(inputs, outputs, heads, noise, box, version, revision)
+        model = kind(inputs, outputs, heads, noise, box, version, revision)
         if "pipeline" not in record:
             return model
         if not 0 <= (doubt := float(record["doubt"])) < np.inf:

@@ -6,22 +6,22 @@ import contextlib
 import json
 import signal
 import threading
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from evokm_node.errors import EvokmError
-from evokm_node.events import describe, jsonable
 from evokm_node.monitor import metrics
+from evokm_node.monitor.story import story
 from evokm_node.monitor.watcher import Watcher
-from evokm_ports import Connection, Keys, PortError
+from evokm_node.node.wording import jsonable
+from evokm_ports import Keys, PortError
 
-_FILES = {
-    "/": (__package__, "page.html", "text/html"),
-    "/page.js": (__package__, "page.js", "text/javascript"),
-    "/plotly.js": ("plotly", "package_data/plotly.min.js", "text/javascript"),
-}
+_FILES = {f"/{file.name}": file for file in (files(__package__) / "page").iterdir()}
+_FILES |= {"/": _FILES["/index.html"], "/plotly.js": files("plotly") / "package_data/plotly.min.js"}
+_KINDS = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
     "frame-ancestors 'none'"
@@ -38,8 +38,6 @@ class Monitor(ThreadingHTTPServer):
             ) from None
         self.url = f"http://127.0.0.1:{self.server_port}/"
         self.watcher = Watcher(node, name_server, keys)
-        self.commands = Connection(f"{node}/cmd:i", name_server, keys=keys)
-        self.commanding = threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
 
     def wait(self) -> None:
@@ -52,7 +50,6 @@ class Monitor(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
         self.watcher.close()
-        self.commands.close()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -60,44 +57,46 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 10
 
     def do_GET(self) -> None:
-        path, state = self.path.partition("?")[0], self.server.watcher.state
+        path, watcher = unquote(urlsplit(self.path).path), self.server.watcher
+        state, name = watcher.state, path.removeprefix("/story/")
         if not self._local():
             self._send(403, "only localhost may ask")
-        elif path in _FILES:
-            package, name, kind = _FILES[path]
-            self._send(200, files(str(package)).joinpath(name).read_text("utf-8"), kind)
-        elif path == "/state":
-            told = {
-                name: own | {"events": [e | {"text": describe(e)} for e in own["events"]]}
-                for name, own in state["mappings"].items()
-            }
-            self._send(200, json.dumps(jsonable(state | {"mappings": told})), "application/json")
+        elif file := _FILES.get(path):
+            self._send(200, file.read_bytes(), _KINDS[file.name.rpartition(".")[2]])
         elif path == "/metrics":
             self._send(200, metrics.render(state), "text/plain; version=0.0.4")
+        elif path == "/state":
+            self._answer(lambda: state)
+        elif name in state["mappings"]:
+            self._answer(lambda: story(watcher, name, state["mappings"][name]))
         else:
             self._send(404, "no such page")
 
     def do_POST(self) -> None:
-        """/retrain/MAPPING and /rollback/MAPPING."""
-        _, op, mapping = [*self.path.split("/", 2), "", ""][:3]
+        """/retrain/MAPPING, and /rollback/MAPPING?version=N&serving=M."""
+        url = urlsplit(self.path)
+        _, op, name = [*unquote(url.path).split("/", 2), "", ""][:3]
+        given = {key: value for key, value in parse_qsl(url.query) if value.isdecimal()}
+        numbers = {key: int(given[key][:18]) for key in given.keys() & {"version", "serving"}}
         if not self._local() or self.headers["Origin"] != f"http://{self.headers['Host']}":
             self._send(403, "commands are taken only from this page")
         elif op not in ("retrain", "rollback"):
             self._send(404, "no such command")
         else:
-            try:
-                with self.server.commanding:
-                    self.server.commands.request({"op": op, "mapping": unquote(mapping)})
-                self._send(200, "A search has started." if op == "retrain" else "Rolled back.")
-            except PortError as error:
-                self._send(409, str(error))
+            self._answer(lambda: self.server.watcher.ask(op, mapping=name, **numbers))
+
+    def _answer(self, ask: Callable[[], object]) -> None:
+        try:
+            self._send(200, json.dumps(jsonable(ask())), "application/json")
+        except PortError as error:
+            self._send(409, "the node gave no answer" if error.code == "timeout" else str(error))
 
     def _local(self) -> bool:
         """A foreign page can point its own name at 127.0.0.1, but cannot hide that name."""
         return (self.headers["Host"] or "").rsplit(":", 1)[0] in ("127.0.0.1", "localhost")
 
-    def _send(self, status: int, text: str, kind: str = "text/plain") -> None:
-        data = text.encode()
+    def _send(self, status: int, text: str | bytes, kind: str = "text/plain") -> None:
+        data = text.encode() if isinstance(text, str) else text
         with contextlib.suppress(ConnectionError):
             self.send_response(status)
             self.send_header("Content-Type", f"{kind}; charset=utf-8")

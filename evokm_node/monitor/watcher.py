@@ -1,94 +1,101 @@
-"""Polls a node and keeps what the page needs. Uses only ports that any client may read."""
+"""Polls a node's status, and adds rates and the round trip. The history is the node's own."""
 
 from __future__ import annotations
 
+import contextlib
+import statistics
 import threading
 import time
-from collections import defaultdict, deque
+from collections import deque
 from typing import Any
 
-from evokm_ports import Connection, Keys, Network, PortError, Request
+from evokm_node.node.wording import condition, remarks
+from evokm_ports import Connection, Keys, PortError
 from evokm_ports.wire import Message
 
-PERIOD = 0.25
-POINTS = 2000  # of the error's history; beyond it, every other one goes
+PERIOD, PATIENCE = 0.5, 3.0  # seconds between two polls, and for a reply
+
+
+class Gauge:
+    """Of one mapping."""
+
+    def __init__(self, link: Connection) -> None:
+        self.link = link
+        self._counts: deque[tuple[float, int, int]] = deque(maxlen=5)
+        self._latencies: deque[float] = deque(maxlen=100)
+
+    def figures(self, status: Message) -> Message:
+        ports = status.pop("ports")
+        asked = sum(ports[port]["received"] for port in ("predict:io", "predict:i"))
+        self._counts.append((time.monotonic(), status["accepted"], asked))
+        first, last = self._counts[0], self._counts[-1]
+        seconds, rows, requests = (max(0, b - a) for a, b in zip(first, last, strict=True))
+        with contextlib.suppress(PortError):  # such as no model yet
+            began, x = (
+                time.perf_counter(),
+                [0.0] * len(status["inputs"] + status.get("derived", [])),
+            )
+            self.link.request({"x": x, "probe": True})
+            self._latencies.append(time.perf_counter() - began)
+        return status | {
+            "condition": condition(status),
+            "remarks": remarks(status),
+            "asked": asked,
+            "row_rate": rows / (seconds or 1),
+            "prediction_rate": requests / (seconds or 1),
+            "latency": statistics.median(self._latencies) if self._latencies else None,
+            "lost": sum(port.get("lost", 0) for port in ports.values()),
+        }
 
 
 class Watcher:
+    """Any thread may read `state` and `ask`."""
+
     def __init__(self, node: str, name_server: str | None, keys: Keys | None) -> None:
         self._node, self._name_server, self._keys = node, name_server, keys
-        self.state: Message = {"node": node, "problem": "connecting", "mappings": {}}
-        self._errors: dict[str, list[tuple[int, float]]] = defaultdict(list)
-        self._searches: dict[str, list[tuple[int, float]]] = defaultdict(list)
-        self._counts: dict[str, deque[tuple[float, int, int]]] = defaultdict(
-            lambda: deque(maxlen=9)
-        )
-        self._latencies: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=200))
-        self._links: dict[str, Connection] = {}
-        self._network = Network(name_server, keys=keys)
+        self.state: Message = {"node": node, "down_since": None, "mappings": {}}
+        self._gauges: dict[str, Gauge] = {}
+        self._commands, self._asking = self._link("cmd:i"), threading.Lock()
+        self._started = 0.0  # when the node did, by our clock, or a little later
+        self._poll()
+        self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="watcher", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        self._network.stop()
+        self._closing.set()
         self._thread.join()
+        with self._asking:
+            for link in (self._commands, *(gauge.link for gauge in self._gauges.values())):
+                link.close()
+
+    def ask(self, op: str, **arguments: Any) -> Message:
+        """The node will not carry out a command that we have given up on."""
+        if op != "status" and self.state["down_since"]:
+            raise PortError("timeout", "the node is down")
+        with self._asking:
+            before = time.monotonic() - self._started + PATIENCE - PERIOD
+            return self._commands.request({"op": op, "before": before, **arguments})
+
+    def _link(self, port: str) -> Connection:
+        name = f"{self._node}/{port}"
+        return Connection(name, self._name_server, timeout=PATIENCE, keys=self._keys)
 
     def _run(self) -> None:
-        self._network.loop.every(PERIOD, self._poll)
-        self._network.run()
-        for link in self._links.values():
-            link.close()
-        self._network.close()
-
-    def _ask(self, port: str, **message: Any) -> Message:
-        if port not in self._links:
-            name = f"{self._node}/{port}"
-            self._links[port] = Connection(name, self._name_server, timeout=2, keys=self._keys)
-        return self._links[port].request(message)
+        while not self._closing.wait(PERIOD):
+            self._poll()
 
     def _poll(self) -> None:
+        began = time.time()
         try:
-            statuses = self._ask("cmd:i", op="status")["mappings"]
-            mappings = {name: self._look(name, status) for name, status in statuses.items()}
-            self.state = {"node": self._node, "problem": None, "mappings": mappings}
-        except PortError as error:
-            self.state = self.state | {"problem": str(error)}
-
-    def _look(self, name: str, status: Message) -> Message:
-        if name not in self._counts:
-            self._network.read(f"{self._node}/{name}/events:o", self._hear)
-        counts, errors, latencies = self._counts[name], self._errors[name], self._latencies[name]
-        asked = sum(status["ports"][port]["received"] for port in ("predict:io", "predict:i"))
-        counts.append((time.monotonic(), status["accepted"], asked))
-        seconds, rows, requests = (b - a for a, b in zip(counts[0], counts[-1], strict=True))
-        if status.get("nmse") is not None and (not errors or errors[-1][0] != status["accepted"]):
-            errors.append((status["accepted"], status["nmse"]))
-            if len(errors) > POINTS:
-                del errors[: POINTS // 2 : 2]
-        if status["version"]:
-            began = time.perf_counter()
-            self._ask(
-                f"{name}/predict:io", x=[0.0] * len(status["inputs"] + status.get("derived", []))
-            )
-            latencies.append(time.perf_counter() - began)
-        probes = (len(counts) - 1) * bool(status["version"])
-        trace = None if status.get("follows") else self._ask("cmd:i", op="trace", mapping=name)
-        return {
-            "status": status,
-            "errors": list(errors),
-            "search": list(self._searches[name]),
-            "events": self._ask("cmd:i", op="history", mapping=name, limit=200)["events"],
-            "trace": trace,
-            "row_rate": max(0, rows) / (seconds or 1),
-            "prediction_rate": max(0, requests - probes) / (seconds or 1),
-            "latency": sorted(latencies)[len(latencies) // 2] if latencies else None,
-            "lost": sum(port.get("lost", 0) for port in status["ports"].values()),
-        }
-
-    def _hear(self, request: Request) -> None:
-        event = request.body
-        if event.get("event") == "progress":
-            search = self._searches[event["mapping"]]
-            if search and event["evaluations"] <= search[-1][0]:
-                search.clear()
-            search.append((event["evaluations"], event["error"]))
+            reply = self.ask("status")
+        except PortError:
+            self.state = self.state | {"down_since": self.state["down_since"] or began}
+            return
+        self._started, statuses = time.monotonic() - reply["uptime"], reply["mappings"]
+        for name in self._gauges.keys() - statuses.keys():
+            self._gauges.pop(name).link.close()
+        for name in statuses.keys() - self._gauges.keys():
+            self._gauges[name] = Gauge(self._link(f"{name}/predict:io"))
+        mappings = {name: self._gauges[name].figures(own) for name, own in statuses.items()}
+        self.state = {"node": self._node, "down_since": None, "mappings": mappings}

@@ -93,14 +93,18 @@ class Commands:
 
     def trace(self, request: Request) -> Message:
         """Give the newest training rows' outputs, as predicted and as measured."""
-        return self._trainer(request).service.read(Learner.trace)
+        return self._trainer(request).service.read(lambda own: own.trace() | {"labels": own.labels})
 
     def versions(self, request: Request) -> Message:
         """List the versions that `rollback` can go to."""
         trainer = self._trainer(request)
         versions, events = trainer.service.journal.versions(), trainer.history.events
         told = {event["version"]: event for event in events if event["event"] == "promoted"}
-        return {"versions": versions, "promotions": [told.get(n, {"version": n}) for n in versions]}
+        return {
+            "versions": versions,
+            "promotions": [told.get(number, {"version": number}) for number in versions],
+            "previous": next(iter(_earlier(trainer)), None),
+        }
 
     def model(self, request: Request) -> Message:
         """Give the serving model, as the bytes of a model file; or one `part` of those."""
@@ -180,8 +184,7 @@ class Commands:
         service, serving = trainer.service, trainer.model.version if trainer.model else 0
         if _count(request, "serving", serving) != serving:
             raise PortError("failed", f"version {serving} serves by now, so nothing was changed")
-        kept, current = service.journal.versions(), service.read(lambda learner: learner.origin)
-        wanted = [version for version in reversed(kept) if not current or version < current]
+        kept, wanted = service.journal.versions(), _earlier(trainer)
         if "version" in request.body:
             wanted = [version for version in [_count(request, "version", 0)] if version in kept]
         for number in wanted:
@@ -201,7 +204,11 @@ class Commands:
         if isinstance(data := request.body.get("model"), bytes):
             place = _count(request, "part", 0), _count(request, "parts", 1)
             whole = self._trainer(request).shipping.receive(data, *place)
-            return {} if whole is None else self._adopt(request, model_file.decode(whole), "loaded")
+            return (
+                {}
+                if whole is None
+                else self._adopt(request, model_file.decode(Model, whole), "loaded")
+            )
         trainer, name = self._trainer(request), _saved(request)
         model = trainer.command(lambda _: trainer.service.journal.saved_model(name))
         return self._adopt(request, model, f"loaded {name}")
@@ -246,6 +253,12 @@ class Commands:
         if not isinstance(mapping, Trainer):
             raise PortError("forbidden", f"{mapping.name} is a replica, which only predicts")
         return mapping
+
+
+def _earlier(trainer: Trainer) -> list[int]:
+    """The kept versions from before the serving one or its original, the newest first."""
+    current = trainer.service.read(lambda learner: learner.origin)
+    return [n for n in reversed(trainer.service.journal.versions()) if not current or n < current]
 
 
 def _count(request: Request, key: str, default: int) -> int:

@@ -22,6 +22,7 @@ from pydantic import (
 
 from evokm_node.errors import EvokmError, SettingError
 from evokm_node.features.pipeline import KEYS, SMOOTHING, Pipeline
+from evokm_node.files.text import read_text
 from evokm_node.kernels.columns import Columns
 from evokm_node.kernels.text import parse_kernel
 from evokm_node.learning.adoption import conformed
@@ -42,7 +43,6 @@ from evokm_node.node.sections import (
     beside_file,
     checked_by,
 )
-from evokm_node.text_files import read_text
 from evokm_node.tuning import urdf
 from evokm_node.tuning.settings import MOST_CENTRES, Tuning
 from evokm_ports import Keys, Network, wire

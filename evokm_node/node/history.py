@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from evokm_node.archive import Record
+from evokm_node.files.archive import Record
 from evokm_ports.wire import Message
 
 EVENTS, POINTS, SEARCHES, STEPS = 500, 1000, 20, 100  # the most of each; a search has steps

@@ -7,10 +7,10 @@ from collections import Counter, OrderedDict
 from functools import partial
 from pathlib import Path
 
-from evokm_node import archive
-from evokm_node.archive import DamagedError, Record
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
+from evokm_node.files import archive
+from evokm_node.files.archive import DamagedError, Record
 from evokm_node.learning.learner import Learner
 from evokm_node.learning.rows import Layout
 from evokm_node.learning.settings import Learning
@@ -29,6 +29,7 @@ from evokm_ports.wire import Message
 MAX_SAVED = 20
 CLIENTS, RECEIPTS = 256, 128  # whose requests are remembered, and how many of each
 SEGMENT_ROWS = 20_000  # bounds the replay at a restart
+_FRAMING = 40  # the fewest bytes that a record takes beside its rows
 RequestId = tuple[str | int, int]  # a request's `client` and `seq`
 
 
@@ -85,7 +86,7 @@ class Journal:
                 lost += max(0, record["first"] - learner.accepted)
                 learner.resume_from(accepted=record["first"], labels=record.get("words", ()))
                 self._apply(record)
-        return lost + max(0, found.lost_tail - 64) // (8 * width)
+        return lost + max(0, found.lost_tail - _FRAMING) // (8 * width)
 
     def note_error(self, row: int, nmse: float) -> None:
         self.history.add_point(point := [row, time.time(), nmse])
@@ -148,7 +149,7 @@ class Journal:
             raise PortError("not_found", f"no model is saved as {name}")
         if not self._intact(path):
             raise PortError("not_found", f"the model saved as {name} is damaged, and is set aside")
-        return model_file.load(path)
+        return Model.load(path)
 
     def save_model(self, name: str, data: bytes) -> None:
         if len({name, *(path.stem for path in self._store.path.glob("saved/*.evokm"))}) > MAX_SAVED:
@@ -159,7 +160,7 @@ class Journal:
     def version(self, number: int) -> Model | None:
         """None if its file is damaged, which is then set aside and reported."""
         path = self._model_path(number)
-        return model_file.load(path) if self._intact(path) else None
+        return Model.load(path) if self._intact(path) else None
 
     def _model_path(self, number: int) -> Path:
         return self._store.path / self._store.model_name(number)
@@ -194,7 +195,7 @@ class Journal:
     def _adopt_newest(self, versions: list[int]) -> None:
         for number in reversed(versions):
             try:
-                model = model_file.load(self._model_path(number))
+                model = Model.load(self._model_path(number))
                 self._learner.adopt(model, f"recovered from version {number}")
                 return
             except EvokmError as error:

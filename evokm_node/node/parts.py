@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evokm_node.archive import DamagedError, Record
+from evokm_node.files.archive import DamagedError, Record
 from evokm_node.node.store import Store
 
 SIZE = 1 << 20  # bytes of rows in a part, and from which a model is one

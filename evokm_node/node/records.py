@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evokm_node.archive import Record
+from evokm_node.files.archive import Record
 from evokm_node.learning.events import Kind
 from evokm_node.learning.jobs import Job, Outcome
 from evokm_node.node import schema

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evokm_node import archive
-from evokm_node.archive import DamagedError, Record
 from evokm_node.errors import EvokmError
+from evokm_node.files import archive
+from evokm_node.files.archive import DamagedError, Record
 from evokm_node.node.parts import unshelve
 from evokm_node.node.store import Store, numbers
 

@@ -9,9 +9,9 @@ import time
 from functools import partial
 from pathlib import Path
 
-from evokm_node import archive
 from evokm_node.client import Client
 from evokm_node.errors import EvokmError
+from evokm_node.files import archive
 from evokm_node.learning.adoption import conformed
 from evokm_node.machines import model_file
 from evokm_node.machines.model import Model
@@ -63,7 +63,7 @@ class Replica(Mapping):
         self._save()
 
     def _load(self, path: Path) -> Model:
-        return conformed(model_file.load(path), self.config.layout)
+        return conformed(Model.load(path), self.config.layout)
 
     def _restore(self) -> Model | None:
         for path in (self._store.path / name for name in _FILES):
@@ -93,7 +93,9 @@ class Replica(Mapping):
         else:
             with refusing("bad_request"):
                 self._wanted = None
-                self._follow(conformed(model_file.decode(data, self.model), self.config.layout))
+                self._follow(
+                    conformed(model_file.decode(Model, data, self.model), self.config.layout)
+                )
         return {}
 
     def _fetch(self) -> None:
@@ -106,7 +108,7 @@ class Replica(Mapping):
         try:
             with Client(source, network.name_server, timeout=60, keys=network.keys) as client:
                 model = conformed(
-                    model_file.decode(client.download(), self.model), self.config.layout
+                    model_file.decode(Model, client.download(), self.model), self.config.layout
                 )
             network.loop.post(partial(self._follow, model))
         except (PortError, EvokmError) as error:

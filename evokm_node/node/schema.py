@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from evokm_node.archive import Record
+from evokm_node.files.archive import Record
 from evokm_node.learning.constants import FREEDOM, MEMORY
 from evokm_node.learning.contexts import Context
 from evokm_node.learning.correction import Prior
@@ -45,7 +45,7 @@ def from_model(model: Model | None) -> Record | None:
 
 
 def to_model(record: Record | None, like: Model | None = None) -> Model | None:
-    return model_file.from_record(record, like) if record else None
+    return model_file.from_record(Model, record, like) if record else None
 
 
 def from_prior(prior: Prior | None) -> Record | None:
@@ -53,7 +53,9 @@ def from_prior(prior: Prior | None) -> Record | None:
 
 
 def to_prior(record: Record | None) -> Prior | None:
-    return Prior(model_file.from_record(record["model"]), record["anchors"]) if record else None
+    return (
+        Prior(model_file.from_record(Model, record["model"]), record["anchors"]) if record else None
+    )
 
 
 def from_layout(layout: Layout) -> Record:
@@ -155,7 +157,7 @@ def _to_context(record: Record, layout: Layout) -> Context:
         **{key: record[key] for key in _CONTEXT},
         window=window,
         schedule=Schedule(**schedule | {"owed": schedule["owed"] and Reason(schedule["owed"])}),
-        online=online and OnlineModel(model_file.from_record(online[0]), *online[1:]),
+        online=online and OnlineModel(model_file.from_record(Model, online[0]), *online[1:]),
         noise=Noise(*record["noise"]),
         prior=to_prior(record["prior"]),
         signature=record["signature"] and Signature(*record["signature"]),

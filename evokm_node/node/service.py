@@ -15,7 +15,6 @@ from evokm_node.learning.constants import STEP
 from evokm_node.learning.jobs import Job, Outcome
 from evokm_node.learning.learner import Learner
 from evokm_node.learning.prequential import Residuals
-from evokm_node.machines import model_file
 from evokm_node.machines.model import Model
 from evokm_node.node.admission import Admission
 from evokm_node.node.config import MappingConfig
@@ -60,7 +59,7 @@ class MappingService:
             joints = (store.path / _JOINTS).read_text() or None
             self._learner.use_urdf(str(store.path / _URDF), joints, search=False)
         if config.model and not self._learner.last_version:
-            self._learner.adopt(model_file.load(config.model), "starting model")
+            self._learner.adopt(Model.load(config.model), "starting model")
 
     @property
     def pending(self) -> int:

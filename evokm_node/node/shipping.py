@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import zlib
 
-from evokm_node import archive
 from evokm_node.client import PART
+from evokm_node.files import archive
 from evokm_node.machines import model_file
 from evokm_node.machines.model import Model
 from evokm_ports import PortError

@@ -18,9 +18,9 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from evokm_node import archive
-from evokm_node.archive import FORMAT, Record
 from evokm_node.errors import EvokmError
+from evokm_node.files import archive
+from evokm_node.files.archive import FORMAT, Record
 
 SYNC = 1.0  # seconds between group commits
 SEGMENTS, MODELS, DAMAGED = 3, 5, 5  # how many are kept

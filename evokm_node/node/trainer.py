@@ -53,24 +53,22 @@ class Trainer(Mapping):
         self._assignment: Assignment | None = None
         self._progress: Message = {}
         self._pumping = self._gathering = False
-        self._heard: float | None = None
+        self._heard = time.monotonic() if service.status()["accepted"] else None
+        self._rejecting = False  # whether the last request's rows all were
         self._patience = min(GATHER_SECONDS + GATHER_SECONDS_EACH * (mappings - 1), 1.0)
         self._failures, self._not_before = 0, 0.0
         self._act()
 
     # Rows
 
-    def _idle(self) -> float | None:
-        """Seconds since a training row last came, if one has come since the start."""
-        return self._heard and time.monotonic() - self._heard
-
     def _train(self, request: Request) -> Message | None:
-        self._heard = time.monotonic()
+        self._heard, self._rejecting = time.monotonic(), True
         try:
             reply, single = self.service.train(request.body)
         except PortError:
             self._act()  # the disk may have failed
             raise
+        self._rejecting = bool(reply["rejected"]) and not reply["accepted"]
         if single:
             self._gather()
             return reply
@@ -81,7 +79,7 @@ class Trainer(Mapping):
         return None
 
     def _paired(self, rows: Array) -> None:
-        self._heard = time.monotonic()
+        self._heard, self._rejecting = time.monotonic(), False
         self.service.admit(rows)
         self._gather()
 
@@ -212,7 +210,8 @@ class Trainer(Mapping):
         return result
 
     def vitals(self) -> Message:
-        sensors = {"pairing": self._sensors.status(), "idle": self._idle()}
+        idle = self._heard and time.monotonic() - self._heard
+        sensors = {"pairing": self._sensors.status(), "idle": idle, "rejecting": self._rejecting}
         return super().vitals() | self.service.status() | sensors
 
     def status(self) -> Message:

@@ -13,8 +13,8 @@ import time
 import traceback
 from typing import BinaryIO
 
-from evokm_node import archive
 from evokm_node.errors import EvokmError, MissingExtraError
+from evokm_node.files import archive
 from evokm_node.learning import jobs
 from evokm_node.node import records
 from evokm_node.tuning.pools import cores

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from evokm_node.errors import EvokmError, require
+from evokm_node.files.text import read_text
 from evokm_node.recordings.messages import Messages
 from evokm_node.recordings.recording import Options, Recording
-from evokm_node.text_files import read_text
 
 
 def read_bag(path: Path, options: Options) -> Recording:

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from evokm_node.errors import EvokmError
+from evokm_node.files.text import read_text
 from evokm_node.recordings import cells
 from evokm_node.recordings.recording import MAX_BYTES, Recording, Signals, check_cells
-from evokm_node.text_files import read_text
 
 _VALUE = re.compile(r'"(?:[^"\\]|\\.)*"|\[\w{0,4}\]|[^\s()]+')
 _INVALID = re.compile(r"\(([^()]*)\) \[fail\]")

@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 
 from evokm_node.errors import EvokmError
+from evokm_node.files.text import read_text
 from evokm_node.recordings import bags, containers, dumper, echo, joints, libsvm, tables, trees
 from evokm_node.recordings.recording import MAX_BYTES, Options, Recording, Signals
-from evokm_node.text_files import read_text
 
 WIDE = 5  # times as many columns as rows, from which a table may have its channels in rows
 

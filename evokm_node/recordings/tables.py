@@ -10,10 +10,10 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
+from evokm_node.files.text import unescaped
 from evokm_node.recordings import cells
 from evokm_node.recordings.dialect import COMMENT, NAMES, Dialect, Line, sniff, split
 from evokm_node.recordings.recording import Options, Recording, Signals, check_cells
-from evokm_node.text_files import unescaped
 
 CHUNK = 1 << 19  # characters. NumPy reads each that is regular, and we read the rest cell by cell.
 _EMPTY = re.compile(r'[\s,;|"\ufeff]*|[-=_+|:\s]{5,}')

@@ -152,7 +152,7 @@ def from_text(text: str) -> Bottle:
     for count, match in enumerate(_TOKEN.finditer(text)):
         token = match[0]
         if count > MAX_CONTAINERS or len(stack) > MAX_DEPTH:
-            raise BottleError("the Bottle is too long or too deeply nested")
+            raise BottleError(f"a Bottle may have {MAX_DEPTH} levels, and {MAX_CONTAINERS} items")
         if token == "(":
             stack[-1].append([])
             stack.append(stack[-1][-1])

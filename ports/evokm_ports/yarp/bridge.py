@@ -68,26 +68,9 @@ class Bridge:
                 for name, port in self._ports.items():
                     if known.get(name) == port.address:
                         self._names.unregister(name)
-                self._take_leave(known)
             self._lock.release()
         for port in self._ports.values():
             port.close()
-
-    def _take_leave(self, known: dict[str, Address]) -> None:
-        """An idle source would not notice that we went, and so not connect when we are back."""
-        farewells = [
-            threading.Thread(
-                target=_order, args=(known[own.peer], own.peer, [Vocab("del"), name]), daemon=True
-            )
-            for name, port in self._ports.items()
-            for own in list(port.incoming)
-            if own.peer in known and own.peer not in self._ports
-        ]
-        deadline = time.monotonic() + RENEW
-        for thread in farewells:
-            thread.start()
-        for thread in farewells:
-            thread.join(max(0, deadline - time.monotonic()))
 
     def _reachable(self, server: Address) -> str:
         """The address to listen on."""
@@ -135,6 +118,10 @@ class Bridge:
             for name in stale.keys() & known.keys():
                 if known[name] not in ours and listens(known[name]):  # yarpserver would not mind
                     raise PortError("name_in_use", f"the YARP name {name} is in use")
+            for source, name in self._names.subscriptions() if stale else ():
+                # An idle source has not noticed that our last run ended, and so would not connect.
+                if name in stale and source in known and known[source] not in ours:
+                    _order(known[source], source, [Vocab("del"), name])
             for name, port in stale.items():
                 if not self._closing.is_set():
                     self._names.register(name, port.address)

@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 
 Address = tuple[str, int]
@@ -51,6 +52,13 @@ class Names:
 
     def list(self) -> dict[str, Address]:
         return self._ask("list")
+
+    def subscriptions(self) -> Sequence[tuple[str, str]]:
+        """The source and the target of each persistent connection."""
+        with socket.create_connection(self.server, TIMEOUT) as sock, sock.makefile("rb") as file:
+            sock.sendall(b"NAME_SERVER subscribe\n")
+            line = file.readline(1 << 20).decode(errors="replace")
+        return re.findall(r'\(src "(?:[^"/]*:/)?([^"]*)"\) \(dest "(?:[^"/]*:/)?([^"]*)"\)', line)
 
     def register(self, name: str, address: Address) -> None:
         self._ask(f"register {name} tcp {address[0]} {address[1]}")

@@ -50,6 +50,9 @@ class YarpPort:
         sock, _ = self.listener.accept()
         if len(self.incoming) >= MAX_CONNECTIONS:
             sock.close()
+            self.port.on_trouble(
+                self.name, "a stranger", f"it has its {MAX_CONNECTIONS} connections"
+            )
             return
         self.incoming.append(carrier := Carrier(sock))
         threading.Thread(target=self._serve, args=(carrier,), daemon=True).start()

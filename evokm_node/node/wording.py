@@ -1,4 +1,4 @@
-"""Messages for people: events as sentences, and anything as JSON."""
+"""Words for people: a status and an event as sentences, and anything as JSON."""
 
 from __future__ import annotations
 
@@ -6,6 +6,18 @@ import math
 from typing import Any
 
 IDLE = 10.0  # seconds without a training row, after which the sensors count as silent
+CONDITIONS = (
+    *("disk trouble", "paused", "sensor fault", "sensors silent"),
+    *("contact", "adapting", "healthy", "learning"),
+)
+
+
+_FAULTS = {
+    "spike": "a spike",
+    "out_of_range": "readings far out of range",
+    "out_of_limits": "readings beyond the limits",
+    "frozen": "frozen readings",
+}
 
 
 def jsonable(value: Any, depth: int = 0) -> Any:
@@ -23,18 +35,43 @@ def jsonable(value: Any, depth: int = 0) -> Any:
 
 def condition(status: dict[str, Any]) -> str:
     """A mapping's state in plain words: the most pressing of the things that hold."""
-    silent, state = status.get("pairing", {}).get("silent"), status.get("state")
-    silent = silent or (status.get("idle") or 0) > IDLE
-    conditions = {
-        "disk trouble": status.get("storage"),
-        "paused": status.get("paused"),
-        "sensor fault": state == "fault",
-        "sensors silent": silent,
-        "contact": state == "contact",
-        "adapting": state == "adapting",
-        "healthy": status["version"],
-    }
-    return next((words for words, holds in conditions.items() if holds), "learning")
+    state, idle = status.get("state"), (status.get("idle") or 0) > IDLE
+    holds = (
+        status.get("storage"),
+        status.get("paused"),
+        state == "fault" or (status.get("rejecting") and not idle),
+        idle or status.get("pairing", {}).get("silent"),
+        state == "contact",
+        state == "adapting",
+        status["version"],
+        True,
+    )
+    return next(words for words, own in zip(CONDITIONS, holds, strict=True) if own)
+
+
+def remarks(status: dict[str, Any]) -> list[str]:
+    """What else there is to say of a mapping's status."""
+    search, pairing = status.get("search"), status.get("pairing", {})
+    silent, unmatched, skew = map(pairing.get, ("silent", "unmatched", "skew"))
+    stuck, dropped = not pairing.get("paired"), dict(status.get("dropped", {}))
+    dropped.pop("at_rest", 0)
+    words: list[Any] = [
+        status.get("storage"),
+        status.get("frozen") and f"frozen: {', '.join(status['frozen'])}",
+        silent and f"silent: {', '.join(silent)}",
+        stuck and unmatched and f"nothing pairs: {_counted(unmatched)}",
+        stuck and skew and f"the streams' stamps are {skew:.3g} s apart",
+        status.get("rejected") and f"rows rejected: {_counted(status['rejected'])}",
+        dropped and f"rows not learned: {_counted(dropped)}",
+        status.get("pinned") and "pinned",
+        status.get("follows") and f"follows {status['follows']}",
+        search and f"{search['job']} {search['evaluations']}/{search['budget'] or '?'}",
+    ]
+    return [*filter(None, words)]
+
+
+def _counted(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {reason.replace('_', ' ')}" for reason, count in counts.items())
 
 
 def describe(event: dict[str, Any]) -> str:
@@ -50,6 +87,8 @@ def _spelt(value: Any) -> str:
 
 def _sentence(event: dict[str, Any]) -> str:
     kind, reason = event["event"], event.get("reason")
+    if kind in ("fault", "fault_cleared"):
+        reason = _FAULTS.get(str(reason), reason)
     sizes = ", ".join(f"{name} {ratio:.1f}×" for name, ratio in event.get("outputs", {}).items())
     context = event.get("name") or event.get("context")
     if kind == "drift":

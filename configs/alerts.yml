@@ -1,0 +1,33 @@
+# Alerting rules for Prometheus, on what `evokm monitor` serves at /metrics.
+# Name this file under `rule_files`, and scrape 127.0.0.1:7680.
+groups:
+  - name: evokm
+    rules:
+      - alert: EvokmDown
+        expr: evokm_up == 0
+        for: 30s
+        annotations:
+          summary: The node does not answer.
+      - alert: EvokmDiskTrouble
+        expr: evokm_condition{condition="disk trouble"} == 1
+        annotations:
+          summary: "{{ $labels.mapping }} cannot write to its state folder."
+      - alert: EvokmSensorTrouble
+        expr: evokm_condition{condition=~"sensor fault|sensors silent"} == 1
+        for: 1m
+        annotations:
+          summary: "{{ $labels.mapping }} gets no good rows: {{ $labels.condition }}."
+      - alert: EvokmNotLearning
+        expr: evokm_condition{condition=~"paused|adapting"} == 1
+        for: 1h
+        annotations:
+          summary: "{{ $labels.mapping }} has been {{ $labels.condition }} for an hour."
+      - alert: EvokmKeepsChanging
+        expr: increase(evokm_drifts_total[1h]) > 20
+        annotations:
+          summary: "{{ $labels.mapping }} has changed over 20 times in an hour."
+      - alert: EvokmErrorGrew
+        expr: avg_over_time(evokm_nmse[10m]) > 10 * quantile_over_time(0.5, evokm_nmse[1d])
+        for: 10m
+        annotations:
+          summary: "{{ $labels.mapping }} errs ten times as much as it usually does."

@@ -1,0 +1,1 @@
+"""Bytes on disk: checksummed records, and text as people save it."""

@@ -1,0 +1,105 @@
+// One mapping's part of the page.
+
+import { Actions } from "./actions.js";
+import { drawBody, drawErrors, drawOutput, drawSearch } from "./charts.js";
+import { badge, duration, element, fill, short, time, total } from "./text.js";
+
+function figures(status) {
+  const serving = {
+    version: status.version,
+    "predictions / s": Math.round(status.prediction_rate),
+    "round trip": status.latency == null ? "–" : `${(1000 * status.latency).toFixed(2)} ms`,
+  };
+  if (status.follows) return serving;
+  return {
+    ...serving,
+    nMSE: short(status.nmse),
+    "rows / s": Math.round(status.row_rate),
+    "rows rejected": total(status.rejected),
+    "rows dropped": total(status.dropped),
+    "lost / unpaired": `${status.lost} / ${total(status.pairing.unmatched)}`,
+    drifts: status.drifts,
+    contacts: status.contacts,
+    "sensor faults": status.faults,
+  };
+}
+
+export class Section {
+  constructor(name, status, open) {
+    this.root = document.querySelector("template").content.firstElementChild.cloneNode(true);
+    Object.assign(this.root, { id: `mapping-${name}`, open });
+    Object.assign(this, { name, status, actions: new Actions(name, this.part(".answer")) });
+    this.part("h2").textContent = name;
+    this.part(".output").append(...status.outputs.map((output) => element("option", {}, output)));
+    for (const own of this.root.querySelectorAll(".learns")) own.hidden = Boolean(status.follows);
+    this.part(".chain").hidden = this.part(".rollback").disabled = true;
+    this.part(".retrain").onclick = () => this.actions.retrain(this.status);
+    this.part(".unzoom").onclick = () =>
+      Plotly.relayout(this.part(".errors"), { "xaxis.autorange": true });
+    this.root.onclick = ({ target }) => {
+      if (target.matches("button[value]")) this.actions.rollBack(this.status, Number(target.value));
+    };
+  }
+
+  part(selector) {
+    return this.root.querySelector(selector);
+  }
+
+  showStatus(status, gone) {
+    this.status = status;
+    badge((gone ?? status).condition, this.part(".state"));
+    const figure = ([key, value]) =>
+      element("div", {}, element("dt", {}, key), element("dd", {}, gone ? "–" : value));
+    this.part(".figures").replaceChildren(...Object.entries(figures(status)).map(figure));
+    this.part(".retrain").disabled = Boolean(gone || status.pinned || !status.rows);
+    if (!gone) return;
+    this.part(".answer").textContent = "";
+    for (const cell of this.root.querySelectorAll("td")) {
+      if (cell.textContent === "serving") cell.textContent = "";
+    }
+    for (const button of this.root.querySelectorAll("button[value]")) button.disabled = true;
+  }
+
+  showStory({ events, body, errors, trace, searches, versions, contexts }) {
+    const told = events.toReversed().map((event) => [time(event.t), event.text]);
+    fill(this.part(".events"), ["time", "event"], told);
+    this.part(".chain").hidden = !body;
+    if (body) drawBody(this.part(".body"), body);
+    if (!errors) return;
+
+    drawErrors(this.part(".errors"), errors, events, this.part(".axis").value === "t");
+    this.part(".unzoom").hidden = this.part(".errors").layout.xaxis.autorange !== false;
+    const output = this.part(".output").selectedIndex;
+    drawOutput(this.part(".outputs"), this.part(".residuals"), trace, this.status, output);
+    drawSearch(this.part(".search"), searches.searches);
+    this.showVersions(versions);
+    const remembered = contexts.contexts.map((own) => [
+      own.context,
+      own.name ?? "",
+      own.rows,
+      duration(own.seconds),
+      own.serving ? "serving" : "",
+    ]);
+    fill(this.part(".contexts"), ["context", "name", "rows", "in use for", ""], remembered);
+    this.actions.update(this.status, events);
+  }
+
+  showVersions({ promotions, previous }) {
+    const textContent = previous ? `Roll back to version ${previous}` : "Roll back";
+    Object.assign(this.part(".rollback"), { textContent, value: previous, disabled: !previous });
+    const kinds = ([machine] = []) =>
+      new Set(machine?.kernel.match(/[a-z_]+(?=\()/g)?.filter((k) => k !== "select"));
+    const rows = promotions
+      .toReversed()
+      .map((own) => [
+        own.version,
+        time(own.t),
+        own.reason ?? "",
+        element("span", { title: own.new?.[0].kernel ?? "" }, [...kinds(own.new)].join(", ")),
+        own.version === this.status.version
+          ? "serving"
+          : element("button", { value: own.version }, "Serve"),
+      ]);
+    fill(this.part(".versions"), ["version", "promoted", "reason", "kernel", ""], rows);
+  }
+}
