@@ -16,6 +16,7 @@ import pytest
 from evokm_node.kernels.base import ATOMS
 from evokm_node.learning.settings import Learning
 from evokm_node.node import commands, config
+from evokm_node.node.ros_config import RosConfig, RosSource
 from evokm_node.tuning.settings import Tuning
 from evokm_ports import wire
 from live import evokm, free_endpoint
@@ -76,6 +77,16 @@ def test_examples_without_a_node(page, tmp_path):
     run_page(DOCS / f"{page}.md", tmp_path, free_endpoint())
 
 
+@pytest.mark.slow
+def test_the_recipes(tmp_path):
+    run_page(DOCS / "recipes.md", tmp_path, free_endpoint())
+
+
+def test_the_compiled_model(need, tmp_path):
+    need(shutil.which("cc"), "install a C compiler")
+    assert re.search(r"is -22\.\d+, give", run_page(DOCS / "control.md", tmp_path, free_endpoint()))
+
+
 @pytest.mark.parametrize("language", ["C++", "JavaScript"])
 def test_clients_in_other_languages(need, trained, tmp_path, language):
     if language == "C++":
@@ -111,6 +122,7 @@ def test_the_manual_names_everything(trained):
             *commands.CHANGING,
             *trained.client().status(),
         ],
+        "ros": [*RosConfig.model_fields, *RosSource.model_fields],
         "commands": [f"evokm {verb}" for verb in verbs],
     }
     assert "serve" in verbs
@@ -126,4 +138,6 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [title.lower().replace(" ", "-") for title in titles]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles
+            ]

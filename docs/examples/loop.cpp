@@ -1,4 +1,4 @@
-// A 1 kHz loop that predicts with the newest model of /robot/reaching, and prints ten lines a second.
+// A 1 kHz loop that predicts with the newest model of /robot/reaching, and prints its answers.
 //   evokm compile --follower -o generated
 //   g++ -std=c++17 -O2 -DMSGPACK_NO_BOOST -I generated loop.cpp -pthread -lzmq -lz -o loop
 //   ./loop [NAME_SERVER] [SECONDS] [TICKS_PER_LINE]
@@ -8,8 +8,10 @@
 #include "evokm-follower.hpp"
 
 int main(int argc, char** argv) {
-    evokm::Follower model("/robot/reaching/model:o", 4, 3, argc > 1 ? argv[1] : "tcp://127.0.0.1:7600");
-    const long ticks = 1000 * (argc > 2 ? atol(argv[2]) : 10), every = argc > 3 ? atol(argv[3]) : 100;
+    const char* name_server = argc > 1 ? argv[1] : "tcp://127.0.0.1:7600";
+    evokm::Follower model("/robot/reaching/model:o", 4, 3, name_server);
+    const long ticks = 1000 * (argc > 2 ? atol(argv[2]) : 10);
+    const long every = argc > 3 ? atol(argv[3]) : 100;
     double arm[4] = {60, 10, 0, 45}, head[3] = {0, 0, 0};
 
     auto now = evokm::Clock::now();

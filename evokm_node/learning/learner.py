@@ -1,7 +1,8 @@
 """The Learner: one mapping's state machine, with no sockets, files or clocks.
 
 Its owner calls `step` while rows are `pending`, runs the jobs that `next_job` hands out, and calls
-`take_news`. This half gives it jobs, commands and a memory; `Follower` judges the rows.
+`take_news`. This class gives it jobs, commands and a memory. Its bases judge the rows (`Follower`),
+change contexts (`Switching`) and hold the state (`State`).
 """
 
 from __future__ import annotations

@@ -38,7 +38,7 @@ public:
              std::string name_server = "tcp://127.0.0.1:7600", Keys keys = {})
         : port_(std::move(port)), name_server_(std::move(name_server)), keys_(std::move(keys)),
           inputs_(inputs), outputs_(outputs) {
-        open(zmq::socket_type::req, name_server_, keys_.name_server_key);  // throws if it is malformed
+        open(zmq::socket_type::req, name_server_, keys_.name_server_key);  // throws if malformed
         thread_ = std::thread([this] { follow(); });
     }
 
@@ -117,14 +117,16 @@ private:
     void look_up(zmq::socket_t& models, std::string& endpoint) {
         zmq::socket_t names = open(zmq::socket_type::req, name_server_, keys_.name_server_key);
         msgpack::sbuffer request;
-        msgpack::pack(request, std::map<std::string, std::string>{{"op", "lookup"}, {"name", port_}});
+        using Words = std::map<std::string, std::string>;
+        msgpack::pack(request, Words{{"op", "lookup"}, {"name", port_}});
         names.send(zmq::buffer(request.data(), request.size()), zmq::send_flags::none);
         zmq::message_t reply;
         if (!names.recv(reply)) return;
         const auto handle = unpack(reply);
         Fields entry = handle->as<Fields>();
         if (!entry["ok"].as<bool>() || entry["endpoint"].as<std::string>() == endpoint) return;
-        const auto key = entry["key"].is_nil() ? keys_.name_server_key : entry["key"].as<std::string>();
+        const auto key =
+            entry["key"].is_nil() ? keys_.name_server_key : entry["key"].as<std::string>();
         models = open(zmq::socket_type::sub, entry["endpoint"].as<std::string>(), key);
         endpoint = entry["endpoint"].as<std::string>();
     }
@@ -133,8 +135,8 @@ private:
         const auto handle = unpack(frame);
         Fields fields = handle->as<Fields>();
         const auto raw = fields["plan"].as<msgpack::type::raw_ref>();
-        if (crc32(0, reinterpret_cast<const Bytef*>(raw.ptr), raw.size) != fields["crc"].as<uint32_t>())
-            return nullptr;
+        const auto crc = crc32(0, reinterpret_cast<const Bytef*>(raw.ptr), raw.size);
+        if (crc != fields["crc"].as<uint32_t>()) return nullptr;
         auto model = std::make_unique<Model>();
         model->bytes.resize(raw.size / sizeof(double) + 1);
         memcpy(model->bytes.data(), raw.ptr, raw.size);
