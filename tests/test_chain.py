@@ -176,7 +176,7 @@ def test_a_chain_is_a_machine_like_the_others(rough):
     steps = np.diag(1e-4 * x.std(0))
     slopes = (model.predict(x[9] + steps) - model.predict(x[9] - steps)).T / 2 / steps.sum(0)
     np.testing.assert_allclose(model.jacobian(x[9]), slopes, rtol=1e-3, atol=1e-3)
-    for copy, own in zip(decode(encode(model)).answer(x), model.answer(x), strict=True):
+    for copy, own in zip(decode(Model, encode(model)).answer(x), model.answer(x), strict=True):
         np.testing.assert_allclose(copy, own, rtol=1e-6)
     near, far = model.answer(rows[0][9]), model.answer(rows[0][9] * np.repeat([1, 9, 9], 3))
     assert far.novel and not near.novel and (far.std > 3 * near.std).all()
@@ -286,6 +286,6 @@ def test_select_counts_the_user_s_inputs_though_an_angle_takes_two_columns():
     x = np.random.default_rng(0).uniform(-180, 180, (100, 2))
     result = tune(x, x[:, 1], periods={"x1": 360}, kernel="select(linear, inputs=[2])")
     assert result.cv_error < 1e-9
-    copy = decode(encode(result.model))
+    copy = decode(Model, encode(result.model))
     assert copy.describe()[0]["kernel"] == "select(linear(), inputs=[2])"
     np.testing.assert_allclose(copy.predict(x)[:, 0], x[:, 1], atol=1e-3)

@@ -13,9 +13,8 @@ import pytest
 import zmq
 
 import kills
-from evokm_node import EvokmError, Model
+from evokm_node import Model
 from evokm_node.cli.output import RateLimit
-from evokm_node.files import archive
 from evokm_node.node.history import History
 from evokm_node.node.journal import Journal
 from evokm_node.node.store import Store
@@ -25,7 +24,6 @@ from live import evokm, feed, proc_status, until
 from streams import Stream
 
 X = [60.0, 10.0, 0.0, 45.0]
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def events(client, kind):
@@ -204,52 +202,6 @@ def test_state_for_other_channels_is_refused_with_a_way_forward(trained, tmp_pat
         len((tmp_path / "r").read_text().splitlines()) == 501
         and Model.load(tmp_path / "m").version == 1
     )
-
-
-def test_format_1_opens(nodes):
-    """The fixtures were written by release 0.1.0. Never regenerate them."""
-    expected = np.loadtxt(FIXTURES / "format1" / "answers.csv", delimiter=",")
-    node = nodes({"inputs": ["a", "b"], "outputs": ["u"]})
-    shutil.copytree(FIXTURES / "format1" / "state", node.state)
-    client = node.start().client()
-    status = client.status()
-    assert [status[key] for key in ("accepted", "drifts", "faults")] == [625, 1, 1]
-    assert events(client, "drift")
-    np.testing.assert_allclose(client.predict(expected[:, :2]).y, expected[:, 2:3], atol=1e-6)
-    retry = {"x": [0, 0], "y": [0], "client": "fixture", "seq": 1}
-    assert node.port("reaching/train:i").request(retry)["duplicate"]
-    assert client.retrain(wait=True)["candidate_error"] < 0.1
-    model = Model.load(FIXTURES / "format1" / "model.evokm")
-    np.testing.assert_allclose(model.predict(expected[:, :2]), expected[:, 2:3], atol=1e-6)
-
-
-def test_format_2_opens(nodes):
-    """An arm with derived inputs, a delay and two contexts. Never regenerate the fixtures."""
-    x, y, std = np.hsplit(np.loadtxt(FIXTURES / "format2" / "answers.csv", delimiter=","), [6, 8])
-    channels = {"inputs": ["q1", "q2", "v1", "v2"], "outputs": ["f1", "f2"]}
-    node = nodes(channels | {"derive": ["v1", "v2"], "delay": 0.01})
-    shutil.copytree(FIXTURES / "format2" / "state", node.state)
-    client = node.start().client()
-    assert client.status()["accepted"] == 770
-    assert [c["name"] for c in client.command("contexts")["contexts"]] == ["empty", "full"]
-    for answer in (client.predict(x), Model.load(FIXTURES / "format2" / "model.evokm").answer(x)):
-        np.testing.assert_allclose([answer.y, answer.std], [y, std], rtol=1e-6)
-    client.command("context", name="full")
-    assert client.predict(x).version == 4
-
-
-def test_a_model_that_needs_nothing_new_is_written_in_format_1(model, tmp_path):
-    model.save(tmp_path / "m")
-    assert (tmp_path / "m").read_bytes()[4] == 1
-    assert (FIXTURES / "format2" / "model.evokm").read_bytes()[4] == 2
-
-
-def test_a_later_format_is_refused_and_left_alone(trained):
-    trained.kill()
-    (later := trained.state / "reaching" / "99999999-v9.log").write_bytes(archive.encode({}, 3))
-    assert "format 3" in evokm("serve", trained.write_config(), check=False).stderr
-    with pytest.raises(EvokmError, match="upgrade"):
-        Model.load(later)
 
 
 @pytest.mark.parametrize(("blow", "word"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "hung")])

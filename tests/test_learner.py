@@ -19,7 +19,8 @@ from evokm_node.learning.residuals import Noise, ResidualTest, Scored
 from evokm_node.machines.coding import Channel, numbered
 from evokm_node.node import schema
 from evokm_node.simulation.robot import DAMAGES, NOISE
-from scenarios import SCENARIOS, healthy
+from scenarios import SCENARIOS
+from stories import healthy
 from streams import Stream, nmse
 
 LONG = ("a_tool", "damage_is", "slow_wear", "health", "a_robot_boots", "new_territory")

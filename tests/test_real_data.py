@@ -11,7 +11,7 @@ from evokm_node import Model, tune
 from evokm_node.recordings.reader import read
 from live import evokm, feed
 from recordings import nmse, ur10e, ur10e_path
-from scenarios import pushes_on_a_real_arm
+from stories.contacts import pushes_on_a_real_arm
 from streams import Stream
 
 ICUB = ["--inputs", "1-12", "--outputs", "13-18", "--json"]
@@ -100,6 +100,17 @@ def test_pushes_on_a_moving_ur10e(ur10e_stream, seed):
 
 
 @pytest.mark.slow
+def test_three_loads_on_the_dvrk_are_three_contexts(data):
+    loads = ("", "_1.0_scale_105_grams_parallel", "_1.0_scale_205_grams_parallel", "")
+    motions = [recordings.psm(f"one_results{load}") for load in loads]
+    stream = Stream.of(motions[0])
+    for changes, motion in enumerate(motions):
+        stream.feed(motion.x, motion.y, motion.t)
+        assert stream.status("drifts") == changes
+    assert [stream.status(key) for key in ("contexts", "context")] == [3, 1]
+
+
+@pytest.mark.slow
 def test_icub_replayed(data, nodes):
     node = nodes({"inputs": 12, "outputs": 6}).start()
     files = [data / f"icub/icubdyn_{part}.dat" for part in ("train", "test")]
@@ -160,7 +171,7 @@ def test_every_dumper_log_is_read(data):
     sizes = {"head": 5733, "rightArm": 5752, "left_leg_stateExt": 7428, "left_leg_analog": 7501}
     first = np.loadtxt(data / "icub/icubdyn_train.dat")[:50]
     for log in data.glob("formats/yarp/*/*/data.log"):
-        recording = read(log.parent)
+        [recording] = read(log.parent).parts
         assert len(recording) == sizes.get(log.parent.name, 50) and recording.time[0] > 1e9
         if log.parent.name.startswith(("vector", "pair", "nostamp")):
             np.testing.assert_allclose(recording.values, first)

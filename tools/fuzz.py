@@ -94,7 +94,7 @@ def sample(name: str) -> bytes:
         y = np.column_stack([x[:, 0] > 0, x[:, 1]])
         return model_file.encode(tune(x, y, centres=2, evaluations=0, periods={"x1": 6}).model)[16:]
     if name == "npz":
-        np.savez(packed := io.BytesIO(), t=np.arange(3.0), q=np.ones((2, 3, 2)), f=np.eye(3))
+        np.savez(packed := io.BytesIO(), t=np.arange(3.0), q=np.ones((3, 2)), f=np.eye(3))
         return packed.getvalue()
     text = '1 -2.5 [ok] "a b" (1.0 2.0) (key (3 x)) {1 2}'
     return {
@@ -108,7 +108,7 @@ def sample(name: str) -> bytes:
         "bottle_4": bottle.encode(bottle.from_text(text), 4),
         "rostopic": b"%time,field.name0,field.name1,field.position0,field.position1\n"
         b"1,a,b,1.5,2\n2,b,a,3.5,4\n3,a,b,5.5,6\n",
-        "lists": b'time (ms),q,trial\n10:15:00.5,"[1, 2]",1\n10:15:01,[3. 4.],2\n',
+        "lists": b'n,time,q,trial\n1,10:15:00.5,"[1, 2]",1\n2,10:15:01,[3. 4.],2\n',
         "echo": b"header:\n  stamp: {sec: 1, nanosec: 5}\nname: [a, b]\nposition: [1, 2]\n---\n"
         * 2,
         "bottle_text": text.encode(),
