@@ -88,9 +88,21 @@ def test_rows_that_are_left_out_are_counted_by_reason(saved):
     ]
 
 
+@pytest.mark.parametrize("stamp", ["", "NA", "err"])
+def test_a_row_without_a_stamp_costs_that_row_and_not_the_clock(saved, stamp):
+    rows = samples(read(saved(f"t,q,f\n0,1,2\n{stamp},2,3\n2,3,5\n3,4,4\n")), "q", "f")
+    assert rows.t.tolist() == [0, 2, 3]
+    assert rows.report() == ["left out 1 of 4 rows: it has no stamp (first at line 3)"]
+
+
 @pytest.mark.parametrize(
     ("content", "inputs", "cause"),
     [
+        (
+            "q,p,f\n" + "(1.5),1,2\n3.5,2,1\n" * 5,
+            "q",
+            r"holds text, not numbers, such as '\(1.5\)'",
+        ),
         ("a;b\n1,234;5\n2,500;6\n", "a", "--decimal"),
         ("a,A,b\n1,2,3\n", " a ,A,c", "no column called 'c'"),
         ("ab,AB,b\n1,2,3\n", "Ab", "columns 1 and 2"),

@@ -102,5 +102,7 @@ def test_the_configuration_is_checked_and_a_missing_rclpy_is_explained():
     ros = "   ros:\n    {inputs: {topic: /j, field: p, names: a}}}"
     with pytest.raises(EvokmError, match=r"line 5: .*ros.inputs: has 1 channels for the 2 inputs"):
         parse("mappings:\n a:\n  {inputs: 2, outputs: 1,\n" + ros)
+    with pytest.raises(EvokmError, match="topic: must be a ROS name such as /joint_states"):
+        parse("mappings:\n a:\n  {inputs: 1, outputs: 1,\n" + ros.replace("/j", "/joint states"))
     told = evokm("ros", Path(__file__).parents[1] / "configs/ros-arm.yaml", check=False).stderr
     assert "Source /opt/ros" in told and "rclpy" in told

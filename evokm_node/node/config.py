@@ -312,6 +312,9 @@ def _explain(fault: Any, lines: dict[yaml_text.Place, int]) -> str:
         problem = problem.replace(f"did you mean {place[-1]}?", "it belongs in another section")
     elif place[-1:] == ("[key]",):
         place, problem = place[:-1], "a mapping's name is up to 64 letters, digits, - and _"
+    elif fault["type"] == "string_pattern_mismatch":
+        like = "position, or wrench.force.x" if place[-1] == "field" else "/joint_states"
+        problem = f"must be a ROS name such as {like}, not {wire.show(fault['input'])}"
     elif fault["type"] in ("model_type", "dataclass_type", "dict_type"):
         problem = f"must hold keys and values, not {wire.show(fault['input'])}"
     line = next(lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in lines)

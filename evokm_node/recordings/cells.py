@@ -21,7 +21,8 @@ def _pattern(decimal: str, group: str) -> re.Pattern[str]:
 
 
 _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-_LIST = re.compile(r"(?:array\((?:'\w', )?|tensor\()?([\[(].*[\])])")
+# A lone number in round brackets is no list: a spreadsheet writes negative numbers so.
+_LIST = re.compile(r"(?:array\((?:'\w', )?|tensor\()?(?!\([\d.]+\)$)([\[(].*[\])])")
 _PLAIN = {
     ".": str.maketrans({",": "", " ": "", "'": "", "d": "e", "D": "e"}),
     ",": str.maketrans({".": "", " ": "", "'": "", "d": "e", "D": "e", ",": "."}),

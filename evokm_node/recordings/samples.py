@@ -138,6 +138,8 @@ def samples(
         stamps = next(
             (s for s in (table.time, y.table.time) if s is not None), np.full(len(table), np.nan)
         )
+        if 2 * len(unstamped := np.flatnonzero(np.isnan(stamps))) < len(stamps):
+            faults = dict.fromkeys(unstamped.tolist(), "it has no stamp") | faults
         places = np.setdiff1d(np.arange(len(table)), list(faults))
         rows, trial = np.column_stack([stamps, x.values, y.values])[places], _trials(table)[places]
         for row, why in sorted(faults.items()):
