@@ -200,6 +200,7 @@ def test_restart(peer, bridge, nodes, robot):
         assert process.wait(30) == 0
         peer.until(lambda: not arm.get_subscription_count())
         process = bridge(node)
+        peer.matched(arm, head)
 
 
 def test_operating(peer, bridge, nodes, robot, tmp_path):

@@ -92,7 +92,7 @@ def test_its_manual_s_examples_and_configurations_run(source, tmp_path):
     finally:
         for name in ("evokm_node", "ports"):
             (tmp_path / name).rename(source / name)
-    assert re.search(r"^7 passed", done.stdout, re.M), done.stdout
+    assert re.search(r"^9 passed", done.stdout, re.M), done.stdout
     for path in source.glob("configs/*.yaml"):
         evokm("serve", "--check", path)
 
@@ -111,6 +111,7 @@ def test_a_state_from_amid_a_drift_a_search_and_held_rows_opens_whole(released, 
     client, sorter = node.start(released).client(), node.client("words")
     client.retrain()
     until(lambda: (client.status()["search"] or {}).get("evaluations"))
+    client.command("resume")  # a command makes a checkpoint, which has the search in it
     x, y = robot.move(10)
     client.train(x, y + 60)  # held back, as they may be a spike
     before, answers = client.status(), (client.predict(X).y, sorter.predict(x).y)

@@ -42,7 +42,7 @@ def _cluster(objective: Objective, address: str) -> Iterator[Evaluate]:
     require("distributed", "dask")
     import asyncio
 
-    from distributed import Client, KilledWorker, wait
+    from distributed import Client, KilledWorker
 
     try:
         client = Client(address, timeout=10, set_as_default=False)
@@ -59,7 +59,8 @@ def _cluster(objective: Objective, address: str) -> Iterator[Evaluate]:
             try:
                 while True:
                     with contextlib.suppress(TimeoutError, asyncio.TimeoutError):
-                        wait(futures, PATIENCE)
+                        for future in futures:  # Dask's `wait` needs a default client
+                            future.exception(PATIENCE)
                         return list(client.gather(futures))
                     _await_worker(client, address)
             except (KilledWorker, CancelledError, OSError) as error:
