@@ -76,6 +76,15 @@ def test_a_live_node_learns_one_ur10e_motion_and_follows_another(data, nodes, tm
     assert report["nmse"] <= 0.03 and report["drifts"] == 0
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("robot", "error"), [("Panda", 0.02), ("Baxter", 0.28)])
+def test_a_fast_sensor_or_an_elastic_arm_is_no_change(data, robot, error):
+    first, other = recordings.PAIRS[robot]()
+    stream = Stream.of(first)
+    stream.feed(first.x, first.y, first.t)
+    assert nmse(stream.follow(other)[0], other.y) <= error and stream.status("drifts") <= 1
+
+
 @pytest.fixture(scope="module")
 def ur10e_stream(data):
     stream = Stream.of(first := ur10e("14")[::2])

@@ -11,10 +11,10 @@ from threadpoolctl import threadpool_limits
 
 from evokm_node.arrays import Array
 from evokm_node.learning import comparison
-from evokm_node.learning.constants import CLEARLY, MIN_ROWS
+from evokm_node.learning.constants import CLEARLY, FIRST_BATCH, MIN_ROWS, SPACING, USUAL_INTERVAL
 from evokm_node.learning.correction import Prior, corrected, with_payload
 from evokm_node.learning.events import Kind
-from evokm_node.learning.rows import NUMBER, TIME, Layout
+from evokm_node.learning.rows import NUMBER, TIME, Layout, thinned
 from evokm_node.machines.coding import Coding, Label
 from evokm_node.machines.model import Model
 from evokm_node.tuning.caution import cautious
@@ -104,8 +104,17 @@ def _search(
         channels = with_classes(job.layout.outputs, rows.y, job.tuning.task, job.labels)
         inputs = Coding.fit(job.layout.inputs, rows.x, job.tuning.standardize)
         outputs = Coding.fit(channels, rows.y, job.tuning.standardize)
+    # A fast sensor's first seconds fill most of the window, and would decide the search alone.
+    even = thinned(older.t, SPACING)
+    searched = older.part(even) if len(older) < len(rows) and len(even) >= FIRST_BATCH else older
     result = solve(
-        inputs, outputs, older, job.tuning, job.layout.unknown, warm=job.champion, progress=progress
+        inputs,
+        outputs,
+        searched,
+        job.tuning,
+        job.layout.unknown,
+        warm=job.champion,
+        progress=progress,
     )
     alone = _Proposal(result.model, result.cv_error, None, False, result.evaluations, result.reason)
     if prior is None:
@@ -175,5 +184,6 @@ def _refit(proposal: _Proposal, rows: Rows, tuning: Tuning) -> _Proposal:
 def _change(model: Model, job: Job, rows: Rows) -> tuple[int, Array] | None:
     further = np.subtract(model.pipeline.delays, rows.pipeline.delays)
     z = model.inputs.encode(job.layout.x(job.layout.shifted(job.rows, further)[0]))
-    found = comparison.contradiction(model, z, model.outputs.encode(rows.y))
-    return found and (int(job.rows[found[0], NUMBER]), found[1])
+    even = thinned(job.rows[:, TIME], USUAL_INTERVAL)  # a faster sensor gives no more evidence
+    found = comparison.step(model, z[even], model.outputs.encode(rows.y[even]))
+    return found and (int(job.rows[even[found[0]], NUMBER]), found[1])

@@ -106,6 +106,11 @@ class Queue:
         return np.concatenate([self._empty, *self._parts])
 
 
-def spaced_out(t: Array, steps: Array) -> Array:
-    """(n,): the first row of each SPACING, or every row if they come about as seldom."""
-    return np.asarray((steps > 0.75 * SPACING) | (t // SPACING != (t - steps) // SPACING))
+def spaced_out(t: Array, steps: Array, spacing: float = SPACING) -> Array:
+    """(n,): the first row of each `spacing`, or every row if they come about as seldom."""
+    return np.asarray((steps > 0.75 * spacing) | (t // spacing != (t - steps) // spacing))
+
+
+def thinned(t: Array, spacing: float) -> Array:
+    """The indices of the rows that a sensor with this interval would have given."""
+    return np.flatnonzero(spaced_out(t, intervals(t, np.nan), spacing))
