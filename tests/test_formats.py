@@ -265,8 +265,24 @@ def test_a_table_reads_the_same_in_chunks_as_cell_by_cell(seed, mark, worded):
         patch.setattr(tables, "CHUNK", 400)
         chunked = tables.read_table("t", text, Options()).parts[0]
         patch.setattr(tables._Bulk, "read", lambda *_: False)
+        patch.setattr(tables, "library", lambda: None)
         plain = tables.read_table("t", text, Options()).parts[0]
     np.testing.assert_equal(vars(chunked), vars(plain))
+
+
+NUMBERS = st.from_regex(r"[-+]?[0-9]{0,20}\.?[0-9]{0,20}([eE][-+]?[0-9]{1,3})?", fullmatch=True)
+
+
+@given(NUMBERS | st.floats(allow_nan=False).map("{:.6f}".format) | st.text("01.e-+x ", max_size=6))
+def test_the_c_reader_gives_python_s_float_or_declines(need, cell):
+    need(native := tables.library(), "install a C compiler")
+    values = np.empty(2)
+    read = native.decimals(f"{cell},7\n".encode(), ord(","), 1, 2, values.ctypes.data)
+    try:
+        wanted = [float(cell), 7.0] * ("inf" not in cell)
+    except ValueError:
+        wanted = []
+    assert (values.tolist() if read else []) == wanted
 
 
 @pytest.mark.slow

@@ -35,6 +35,8 @@ def read_text(path: Path, limit: int) -> str:
     text = text.rstrip("\0\x1a")  # what a power cut or an old tool leaves at the end
     if "\0" in text[:4096]:
         raise EvokmError(f"{path} is not a text file")
+    if "\r" not in text:  # which is far quicker to look for than a pair of characters
+        return text
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 

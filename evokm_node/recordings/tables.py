@@ -5,34 +5,38 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
 from evokm_node.files.text import unescaped
+from evokm_node.native.library import library
 from evokm_node.recordings import cells
 from evokm_node.recordings.dialect import COMMENT, NAMES, Dialect, Line, sniff, split
 from evokm_node.recordings.recording import Options, Recording, Signals, check_cells
 
-CHUNK = 1 << 19  # characters. NumPy reads each that is regular, and we read the rest cell by cell.
+CHUNK = 1 << 19  # characters. Each that is regular is read in bulk, and the rest cell by cell.
+Chunk = tuple[int, int, slice]  # whole lines: the first's index, their count, and their characters
 _EMPTY = re.compile(r'[\s,;|"\ufeff]*|[-=_+|:\s]{5,}')
 _SUMMARY = re.compile(r'[\s,;|"]*((grand |sub)?totals?|sum|summe|mean|average)\b', re.I)
 _BRACKETED = re.compile(r"\s*\[+([-+\d.eEna,\s]+)\]+,?\s*")  # a row that Python has printed
 
 
 def read_table(source: str, text: str, options: Options) -> Recording:
-    chunks = _chunks(text)
-    lines, comments = _lines(*next(chunks)[:2])
+    head, *chunks = _chunks(text)
+    lines, comments = _lines(1, text[head[2]].removesuffix("\n"))
     if lines and (said := re.fullmatch(r'"?sep=(.)"?', lines[0][1].strip("\n "))):  # Excel's hint
         options = dataclasses.replace(options, delimiter=options.delimiter or said[1])
         del lines[0]
     if not lines:
         raise EvokmError(f"{source} holds no rows")
-    dialect, count = sniff(lines, comments, options), text.count("\n") + 1
+    dialect, count = sniff(lines, comments, options), sum((head, *chunks)[-1][:2]) + 1
     check_cells(source, count * dialect.width)
     names = [*map(unescaped, dialect.names)]
-    table = Signals(names, np.full((count, dialect.width), np.nan))  # a row for each line, at first
+    table = Signals(names, np.empty((count, dialect.width)))  # a row for each line, at first
+    table.values[: head[1]] = table.values[-1] = np.nan
     kind = f"table split by {NAMES.get(dialect.delimiter, repr(dialect.delimiter))}"
     recording, used = Recording(source, kind, [table]), np.zeros(count, bool)
     if (titles := sum(n < dialect.start and own != dialect.header for n, own in lines)) > 0:
@@ -40,13 +44,18 @@ def read_table(source: str, text: str, options: Options) -> Recording:
         recording.notes.append(above)
     body = [line for line in lines if line[0] >= dialect.start and line[1] != dialect.header]
     bulk = _Bulk(table, dialect, body, options)
-    for number, chunk, end in chunks:
-        rows = chunk.split("\n")
-        if end < len(text) and bulk.read(number - 1 + np.arange(len(rows)), rows):
-            used[number - 1 : number - 1 + len(rows)] = True
-        else:
-            body += [line for line in _lines(number, chunk)[0] if line[1] != dialect.header]
-        options.progress(end, len(text))
+    with ThreadPoolExecutor(2) as pool:
+        scanned = pool.map(lambda chunk: bulk.scan(text, chunk), chunks)
+        for (first, rows, span), done in zip(chunks, scanned, strict=True):
+            if done or (
+                span.stop < len(text)
+                and bulk.read(first + np.arange(rows), text[span][:-1].split("\n"))
+            ):
+                used[first : first + rows] = True
+            else:
+                own = _lines(first + 1, text[span].removesuffix("\n"))[0]
+                body += [line for line in own if line[1] != dialect.header]
+            options.progress(span.stop, len(text))
     while len(body) > 2 and _is_footer(body[-1][1], body[0][1], dialect):
         recording.notes.append(f"skipped line {body.pop()[0]}, a footer")
     if not body or not (body[1:] or any(map(cells.is_value, split(body[0][1], dialect.delimiter)))):
@@ -62,13 +71,12 @@ def read_table(source: str, text: str, options: Options) -> Recording:
     return recording
 
 
-def _chunks(text: str) -> Iterator[tuple[int, str, int]]:
-    """Whole lines: the number of the first, their text, and where they end."""
-    number, start = 1, 0
+def _chunks(text: str) -> Iterator[Chunk]:
+    first, start = 0, 0
     while start == 0 or start < len(text):
         end = text.find("\n", start + CHUNK) + 1 or len(text) or 1
-        yield number, (chunk := text[start:end]).removesuffix("\n"), end
-        number, start = number + chunk.count("\n"), end
+        yield first, (rows := text.count("\n", start, end)), slice(start, end)
+        first, start = first + rows, end
 
 
 class _Bulk:
@@ -84,6 +92,18 @@ class _Bulk:
         shown = {options.decimal} if options.decimal else cells.decimal_marks(sum(columns, ()))
         self._commas = shown == {","}
         self.marks: set[str] = set()  # the decimal marks that what it has read showed
+
+    def scan(self, text: str, chunk: Chunk) -> bool:
+        """The quick way, for plain decimals. The last chunk may have a footer, so it is left."""
+        (first, rows, span), native = chunk, library()
+        values = self._table.values[first : first + rows]
+        if native and span.stop < len(text) and not (self.worded or self._commas):
+            data, mark = text[span].encode(), ord(self._mark or " ")
+            if native.decimals(data, mark, *values.shape, values.ctypes.data):
+                self.marks.update("." * (b"." in data))
+                return True
+        values[:] = np.nan
+        return False
 
     def read(self, places: Array, rows: list[str]) -> bool:
         table, worded = self._table, self.worded
