@@ -10,7 +10,7 @@ from evokm_node.arrays import Array, spaced
 from evokm_node.errors import NumericalError
 from evokm_node.learning.constants import ABSORBED, CLEARLY, EXPLAINED, FLICKER, NORMAL, STUCK
 from evokm_node.learning.readings import Ranges
-from evokm_node.learning.residuals import Scored
+from evokm_node.learning.residuals import Scored, beyond_friction
 from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout
 from evokm_node.machines.model import Model
 
@@ -34,8 +34,8 @@ class Signature:
 
     def calm(self, scored: Scored) -> Array:
         """(n,). The error must have shrunk too, lest it seem to end where the std is wide."""
-        z = scored.residuals / scored.std
-        shrunk = (np.abs(scored.residuals[:, self.columns]) / self.size).mean(1) < CLEARLY
+        z, left = scored.residuals / scored.std, beyond_friction(scored.residuals, scored.sticking)
+        shrunk = (np.abs(left[:, self.columns]) / self.size).mean(1) < CLEARLY
         return np.asarray((np.abs(z[:, self.columns]) < self.level).all(1) & shrunk)
 
     def gone(self, scored: Scored) -> Array:

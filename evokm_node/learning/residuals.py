@@ -40,9 +40,7 @@ class Scored:
     scores: Array  # (n, f)
     residuals: Array  # (n, f): measured minus predicted, standardised
     variance: Array  # (n, f): as the model was fitted
-    sticking: (
-        Array  # (n, f): the further variance where a joint stands and friction may be anything
-    )
+    sticking: Array  # (n, f): the further variance where a joint stands, from its dry friction
     trust: Array  # (n, f): the share of the widest plausible variance that the model owns to
     whitened: Array  # (n, f): the residuals over their widest plausible deviation
     novel: Array  # (n,)
@@ -71,9 +69,7 @@ class Scored:
         beyond = (np.maximum(low - z, z - high) / (high - low + 1e-9)).max(1, initial=0.0)
         if not model.heads[0].machine.basis.kernel.physical:
             widest *= 1 + (beyond[:, None] / OUTSIDE) ** 2
-        # Sticking friction is bounded, so what lies beyond it counts in full.
-        bound = np.sqrt(IGNORANCE * sticking)
-        unexplained = residuals - np.clip(residuals, -bound, bound)
+        unexplained = beyond_friction(residuals, sticking)
         whitened = np.nan_to_num(unexplained / np.sqrt(widest), posinf=0, neginf=0)
         return cls(
             rows,
@@ -85,6 +81,12 @@ class Scored:
             whitened,
             novel,
         )
+
+
+def beyond_friction(residuals: Array, sticking: Array) -> Array:
+    """Sticking friction is bounded, so what lies beyond it counts in full."""
+    bound = np.sqrt(IGNORANCE * sticking)
+    return np.asarray(residuals - np.clip(residuals, -bound, bound))
 
 
 def _ignorance(model: Model, variance: Array) -> Array:
