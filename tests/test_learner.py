@@ -13,6 +13,7 @@ from evokm_node.files import archive
 from evokm_node.learning import jobs
 from evokm_node.learning.constants import CORRELATION, FALSE_ALARM, FREEDOM, SCALES
 from evokm_node.learning.correction import with_payload
+from evokm_node.learning.episode import Signature
 from evokm_node.learning.pairing import Pairer
 from evokm_node.learning.phases import TRANSITIONS, Phase
 from evokm_node.learning.residuals import Noise, ResidualTest, Scored
@@ -249,3 +250,13 @@ def test_rows_wait_for_a_stream_that_is_slower_to_show_a_new_clock():
         rows = [row for slot in order for t in range(100) for row in pairer.add((slot,), t, [run])]
         assert rows == [[t, run, run] for t in range(100)]
     assert not +pairer.unmatched
+
+
+def test_a_jolt_is_over_when_only_a_standing_joint_s_friction_is_left():
+    def scored(residual, sticking):
+        r, one = np.full((5, 1), residual), np.ones((5, 1))
+        return Scored(one, one, r, one, sticking * one, one, r, one[:, 0])
+
+    jolt = Signature.of(scored(4.0, 0), np.ones(1))
+    assert jolt.calm(scored(4.0, 36)).all()
+    assert not jolt.calm(scored(4.0, 0)).any() and not jolt.calm(scored(20.0, 36)).any()

@@ -269,7 +269,7 @@ def recording(folder: Path) -> None:
     lines = "".join(",".join(f"{v:+.12e}" for v in row) + "\n" for row in rows(1000, 20)[0])
     with open(path := folder / "table.csv", "w") as file:
         file.writelines([lines] * ((2 << 30) // len(lines)))
-    assert json.loads(evokm("inspect", path, "--json").stdout)["rows"] == 5_368_000
+    assert json.loads(evokm("inspect", path, "--json").stdout)["rows_read"] == 5_368_000
     with open(path, "a") as file:
         file.write(lines)
     refused(2 << 30, lambda: refusal("inspect", path))
