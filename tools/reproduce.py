@@ -20,9 +20,9 @@ from evokm_node.recordings.reader import read
 from evokm_node.recordings.samples import samples
 from evokm_node.simulation.robot import Robot
 from evokm_node.tuning.objective import Candidate, Objective
-from evokm_node.tuning.preparation import thesis_rows, with_classes
+from evokm_node.tuning.preparation import thesis_order, with_classes
 from evokm_node.tuning.settings import Tuning
-from streams import data
+from recordings import data
 
 SMALL = "--small" in sys.argv
 FILES = {
@@ -51,6 +51,12 @@ def load(name: str) -> tuple[np.ndarray, np.ndarray]:
     path, inputs, outputs = FILES[name]
     rows = samples(read(Path(data(path))), inputs, outputs, keep_wild=True)
     return rows.x, rows.y
+
+
+def shuffled(name: str) -> tuple[np.ndarray, np.ndarray]:
+    x, y = load(name)
+    order = thesis_order(x, y, 0)
+    return x[order], y[order]
 
 
 def setup(name: str, kernel: str, degree: str = "3:3") -> dict[str, str]:
@@ -136,7 +142,7 @@ def table_7_5() -> Rows:
 def tables_8() -> Rows:
     yield ["set", "kernel", "ρ KTA", "τ KTA", "ρ LOO", "τ LOO", "error by 5CV", "by KTA", "by LOO"]
     for name in SETS:
-        x, y = thesis_rows(*load(name), 0)
+        x, y = shuffled(name)
         outputs = Coding.fit(with_classes(numbered("y", y.shape[1]), y, "auto"), y)
         z, t = Coding.fit(numbered("x", x.shape[1]), x).encode(x), outputs.encode(y)
         folds = np.array_split(np.arange(len(z)), 5)
@@ -156,7 +162,7 @@ def tables_8() -> Rows:
 
 def outer(name: str, **settings: object) -> np.ndarray:
     """Each row's loss under a model that was tuned and fitted without its outer fold."""
-    (x, y), losses = thesis_rows(*load(name), 0), []
+    (x, y), losses = shuffled(name), []
     for fold in np.array_split(np.arange(len(x)), 2 if SMALL else 5):
         predicted = tune(np.delete(x, fold, 0), np.delete(y, fold, 0), **settings).model.predict(
             x[fold]
@@ -186,7 +192,7 @@ def defaults() -> Rows:
             searches["GP on the error rate"] = searches["GP"] | {"loss": "error"}
         for title, settings in searches.items():
             settings |= {"folds": "shuffled"} | ({"centres": 30} if SMALL else {})
-            inner = tune(*thesis_rows(*load(name), 0), **settings).cv_error
+            inner = tune(*shuffled(name), **settings).cv_error
             yield [name, title, f"{inner:.4f}", shown(outer(name, **settings))]
 
 
