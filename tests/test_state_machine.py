@@ -161,6 +161,16 @@ class Life(RuleBasedStateMachine):
         assert self.service.read(self.unaccounted) == (self.wiped or 0)
 
 
+def test_a_search_that_waited_for_the_disk_starts_once_that_is_back():
+    (life := Life()).start(0)
+    life.break_disk("write")
+    life.rows(1, "clean")
+    life.command("retrain")
+    life.mend_disk()
+    assert life.effects.job
+    life.teardown()
+
+
 TestLife = Life.TestCase
 TestLife.settings = settings(
     settings.default, max_examples=int(os.environ.get("EVOKM_STORIES", 15)), stateful_step_count=30

@@ -132,6 +132,8 @@ class MappingService:
 
     def effects(self, start_jobs: bool = True, retry_storage: bool = False) -> Effects:
         learner, journal = self._learner, self.journal
+        if retry_storage and journal.trouble:  # first, so that a job that waited for it starts now
+            journal.checkpoint()
         if start_jobs and journal.trouble is None:
             learner.next_job()
         told, residuals = learner.take_news()
@@ -139,7 +141,7 @@ class MappingService:
         messages = [*map(note, damage), *(note(e.message() | {"row": row}) for row, e in told)]
         self._unsaved |= bool(damage)
         saved = any(isinstance(event, _SAVED) for _, event in told)
-        if saved or self._unsaved or journal.long or (retry_storage and journal.trouble):
+        if saved or self._unsaved or journal.long:
             journal.checkpoint()
             self._unsaved = False
         if bool(journal.trouble) != bool(self._trouble):
