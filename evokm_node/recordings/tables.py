@@ -6,6 +6,7 @@ import dataclasses
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,25 +19,32 @@ from evokm_node.recordings.dialect import COMMENT, NAMES, Dialect, Line, sniff, 
 from evokm_node.recordings.recording import Options, Recording, Signals, check_cells
 
 CHUNK = 1 << 19  # characters. Each that is regular is read in bulk, and the rest cell by cell.
-Chunk = tuple[int, int, slice]  # whole lines: the first's index, their count, and their characters
 _EMPTY = re.compile(r'[\s,;|"\ufeff]*|[-=_+|:\s]{5,}')
 _SUMMARY = re.compile(r'[\s,;|"]*((grand |sub)?totals?|sum|summe|mean|average)\b', re.I)
 _BRACKETED = re.compile(r"\s*\[+([-+\d.eEna,\s]+)\]+,?\s*")  # a row that Python has printed
 
 
+class Chunk(NamedTuple):
+    """Whole lines of the text."""
+
+    first: int  # the index of its first line
+    rows: int  # its line ends
+    span: slice  # its characters
+
+
 def read_table(source: str, text: str, options: Options) -> Recording:
     head, *chunks = _chunks(text)
-    lines, comments = _lines(1, text[head[2]].removesuffix("\n"))
+    lines, comments = _lines(1, text[head.span].removesuffix("\n"))
     if lines and (said := re.fullmatch(r'"?sep=(.)"?', lines[0][1].strip("\n "))):  # Excel's hint
         options = dataclasses.replace(options, delimiter=options.delimiter or said[1])
         del lines[0]
     if not lines:
         raise EvokmError(f"{source} holds no rows")
-    dialect, count = sniff(lines, comments, options), sum((head, *chunks)[-1][:2]) + 1
+    dialect, count = sniff(lines, comments, options), 1 + head.rows + sum(c.rows for c in chunks)
     check_cells(source, count * dialect.width)
     names = [*map(unescaped, dialect.names)]
     table = Signals(names, np.empty((count, dialect.width)))  # a row for each line, at first
-    table.values[: head[1]] = table.values[-1] = np.nan
+    table.values[: head.rows] = table.values[-1] = np.nan
     kind = f"table split by {NAMES.get(dialect.delimiter, repr(dialect.delimiter))}"
     recording, used = Recording(source, kind, [table]), np.zeros(count, bool)
     if (titles := sum(n < dialect.start and own != dialect.header for n, own in lines)) > 0:
@@ -75,7 +83,7 @@ def _chunks(text: str) -> Iterator[Chunk]:
     first, start = 0, 0
     while start == 0 or start < len(text):
         end = text.find("\n", start + CHUNK) + 1 or len(text) or 1
-        yield first, (rows := text.count("\n", start, end)), slice(start, end)
+        yield Chunk(first, rows := text.count("\n", start, end), slice(start, end))
         first, start = first + rows, end
 
 
