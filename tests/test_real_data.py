@@ -85,6 +85,20 @@ def test_a_fast_sensor_or_an_elastic_arm_is_no_change(data, robot, error):
     assert nmse(stream.follow(other)[0], other.y) <= error and stream.status("drifts") <= 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("lag", [200, 800])
+def test_slow_jobs_raise_no_false_alarm(data, lag):
+    stream = Stream.of(first := ur10e("14"), lag=lag)
+    stream.feed(first.x, first.y, first.t)
+    assert not stream.events("drift", "contact")
+
+
+def test_a_model_of_rest_does_not_keep_its_successor_out(data):
+    stream = Stream.of(first := ur10e("15")[:400])
+    stream.feed(first.x, first.y, first.t)
+    assert stream.learner.serving.version > 1 and not stream.events("job_failed")
+
+
 @pytest.fixture(scope="module")
 def ur10e_stream(data):
     stream = Stream.of(first := ur10e("14")[::2])

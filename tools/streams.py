@@ -15,11 +15,15 @@ from recordings import Motion, nmse
 
 
 class Stream:
-    """Feeds rows in batches and runs each job as soon as it is due. It takes a mapping's keys."""
+    """Feeds rows in batches and runs the jobs. It takes a mapping's keys.
 
-    def __init__(self, inputs: int = 4, outputs: int = 3, **mapping: object) -> None:
+    `lag` rows arrive while a job runs, as they do in a node.
+    """
+
+    def __init__(self, inputs: int = 4, outputs: int = 3, lag: int = 0, **mapping: object) -> None:
         config = MappingConfig(inputs=inputs, outputs=outputs, **mapping)
         self.learner = Learner(config.layout, config.learning, config.tuning)
+        self.lag, self._job_ends = lag, 0
         self.told: list[dict[str, Any]] = []
         self.residuals: list[dict[str, Any]] | None = None  # set it to a list to collect them
 
@@ -33,7 +37,7 @@ class Stream:
     def feed(self, x: Array, y: Array, t: Array | None = None, batch: int = 50) -> None:
         for part in (slice(at, at + batch) for at in range(0, len(x), batch)):
             self.add(x[part], y[part], None if t is None else t[part])
-            self.settle()
+            self._work(wait=False)
 
     def follow(self, motion: Motion, batch: int = 50) -> tuple[Array, Array]:
         """Predictions and their std for each batch, from before it is fed."""
@@ -44,11 +48,18 @@ class Stream:
         return tuple(map(np.concatenate, zip(*answers, strict=True)))
 
     def settle(self) -> None:
-        while self.learner.busy:
-            if job := self.learner.job or self.learner.next_job():
-                self.learner.finish(jobs.run(job))
+        self._work(wait=True)
+
+    def _work(self, wait: bool) -> None:
+        while (learner := self.learner).busy:
+            if learner.next_job():
+                self._job_ends = learner.accepted + self.lag
+            if learner.job and (wait or learner.accepted >= self._job_ends):
+                learner.finish(jobs.run(learner.job))
+            elif learner.pending:
+                learner.step()
             else:
-                self.learner.step()
+                return
             self._listen()
 
     def _listen(self) -> None:

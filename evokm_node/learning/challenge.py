@@ -6,12 +6,14 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from evokm_node.learning.comparison import rule
-from evokm_node.learning.constants import CORNER, GAIN, HELD, MOST_HELD
+from evokm_node.learning.constants import CORNER, GAIN, HELD, MOST_HELD, SPACING
 from evokm_node.learning.contexts import Context
 from evokm_node.learning.events import Kind, Reason, Rule
 from evokm_node.learning.jobs import Job, Outcome
-from evokm_node.learning.rows import NUMBER
+from evokm_node.learning.rows import NUMBER, TIME, intervals
 from evokm_node.learning.schedule import Schedule
 from evokm_node.machines.model import Model
 
@@ -19,7 +21,9 @@ from evokm_node.machines.model import Model
 def champion(kind: Kind, context: Context) -> tuple[int, Model | None, bool]:
     """A `Job`'s `held`, `champion` and `witnessed`."""
     rows = context.window.rows
-    held = min(int(HELD * len(rows)), MOST_HELD)
+    # Near copies count for their share of the time, or a fast sensor would hold most of it back.
+    age = np.minimum(intervals(rows[:, TIME], np.nan) / SPACING, 1)[::-1].cumsum()
+    held = min(int(age.searchsorted(HELD * age[-1])) + 1, int(HELD * len(rows)), MOST_HELD)
     if context.online is None:
         return held, None, False
     first, snapshot = context.online.before(rows[-held, NUMBER])

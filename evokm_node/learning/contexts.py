@@ -44,9 +44,8 @@ class Context:
 
     def score(self, layout: Layout, rows: Array) -> Scored:
         assert self.online is not None
-        return Scored.by(
-            self.online.reference, layout, rows, self.prior.model if self.prior else None
-        )
+        prior = self.prior.model if self.prior else None
+        return Scored.by(self.online.reference, layout, rows, prior, self.online.tried)
 
     def take(self, number: int) -> Array:
         """Takes the rows from this number on out of its window."""
@@ -119,7 +118,7 @@ class Bank:
         if len(self.contexts) == 1 or current.online is None:
             return None
         scale = current.online.model.outputs.scale
-        ours, our_std = scored.residuals * scale, scored.std * current.noise.scale * scale
+        ours, our_std = scored.residuals * scale, scored.std * current.noise.sizes[0] * scale
         found, self._courses = list[Return](), {}
         for context in self.contexts[:-1]:
             if not (other := self._score(context, layout, scored.rows)):
@@ -154,4 +153,4 @@ class Bank:
         if not (ours and online and online.model.outputs.like(ours.model.outputs)):
             return None
         scored, scale = Scored.by(online.model, layout, rows), online.model.outputs.scale
-        return scored.residuals * scale, scored.std * context.noise.scale * scale
+        return scored.residuals * scale, scored.std * context.noise.sizes[0] * scale

@@ -163,6 +163,7 @@ class Follower(Switching):
         room = context.schedule.rows + moving.cumsum() <= context.window.capacity
         news = doubted | room | ~moving | spaced_out(rows[:, TIME], steps[:end])
         self._keep(rows[news], (moving | doubted)[news])
+        context.schedule.copies += int((~news).sum())
         context.schedule.novel += int(scored.novel[:end][moving & news].sum())
         online.calibrate(scored[:end], steps[:end] * moving)
         if alarm:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from evokm_node.arrays import Array
+from evokm_node.errors import NumericalError
 from evokm_node.learning import comparison
 from evokm_node.learning.constants import CLEARLY, FIRST_BATCH, MIN_ROWS, SPACING, USUAL_INTERVAL
 from evokm_node.learning.correction import Prior, corrected, with_payload
@@ -49,6 +51,7 @@ class Outcome:
     # Mean squared errors on the held rows, over each output's variance. None if there is no rival.
     candidate_error: float | None = None
     serving_error: float | None = None
+    serving_noise: Array | None = None  # (2, f): the champion's, as a search's rows show it
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,13 +88,18 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
             proposal = _search(job, rows, older, prior, progress)
         final = _refit(proposal, rows, job.tuning) if count < len(rows) else proposal
         errors: list[float | None] = [None, None]
+        change = noise = None
         if champion:
             rival = _Proposal(champion, None, prior)
-            rival = rival if job.witnessed else _refit(rival, older, job.tuning)
-            errors = [error(proposal.model), error(rival.model)]
-        change = _change(final.model, job, rows) if champion and job.kind is Kind.SEARCH else None
+            # A kernel that was scaled for a robot at rest may not fit its motion, and is no rival.
+            with contextlib.suppress(NumericalError):
+                unaware = rival if job.witnessed else _refit(rival, older, job.tuning)
+                errors = [error(proposal.model), error(unaware.model)]
+                if job.kind is Kind.SEARCH:
+                    noise = _refit(rival, rows, job.tuning).model.noise
+            change = _change(final.model, job, rows) if job.kind is Kind.SEARCH else None
     return Outcome(
-        final.model, final.cv_error, proposal.evaluations, proposal.choice, change, *errors
+        final.model, final.cv_error, proposal.evaluations, proposal.choice, change, *errors, noise
     )
 
 

@@ -91,6 +91,8 @@ class Learner(Follower):
         else:
             old = self.serving.describe() if self.serving else None
             self._tell(events.Refused(rule=rule, old=old, new=outcome.model.describe(), **figures))
+            if context.online and outcome.serving_noise is not None and not outcome.change:
+                context.online.confirm(outcome.serving_noise, self.layout.x(challenge.job.rows))
         context.fitted |= searched or rule is Rule.BETTER
         if outcome.change and self._phase is not Phase.FAULT:
             outputs, ratios = outcome.model.outputs, outcome.change[1]
@@ -117,9 +119,8 @@ class Learner(Follower):
         if self.pinned:
             raise EvokmError("the model is pinned: unpin it first")
         context = self._bank.current
-        if (
-            rows := len(context.window) + len(self._samples.ready) + len(self._samples.waiting())
-        ) < MIN_ROWS:
+        rows = len(context.window) + len(self._samples.ready) + len(self._samples.waiting())
+        if rows < MIN_ROWS:
             raise EvokmError(f"a search needs at least {MIN_ROWS} rows, and there are {rows}")
         self._samples.hurry()
         context.schedule.owe(Reason.REQUEST)
@@ -315,11 +316,8 @@ class Learner(Follower):
         for context in memory.contexts:
             context.window.capacity = self._learning.window
         self._rolled_back_to, self._seen = memory.rolled_back_to, memory.seen
-        self._troubles, self._frozen_at, self._rest = (
-            memory.troubles,
-            memory.frozen_at,
-            Rest(memory.ranges),
-        )
+        self._troubles, self._frozen_at = memory.troubles, memory.frozen_at
+        self._rest = Rest(memory.ranges)
         samples, far, stream = self._samples, self._samples.range, self._samples.stream
         samples.ready.push(memory.unjudged)
         samples.inbox.push(memory.inbox)
@@ -342,8 +340,6 @@ class Learner(Follower):
     ) -> None:
         """For a journal: these had been given out, though the memory does not have them."""
         tally = self._tally
-        tally.last_version, tally.accepted = (
-            max(tally.last_version, version),
-            max(tally.accepted, accepted),
-        )
+        tally.last_version = max(tally.last_version, version)
+        tally.accepted = max(tally.accepted, accepted)
         tally.labels = list(labels) or tally.labels

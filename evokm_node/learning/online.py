@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ class OnlineModel:
     model: Model  # with the variance that it was fitted with
     next_row: int  # the number of the first row that it has yet to learn
     widths: Array  # (f,): the factor on that variance which recent rows ask for
+    tried: Array  # (2, input columns): the range of the rows on which a search has last judged it
     snapshots: list[tuple[int, Model]] = field(default_factory=list)  # each with its `next_row`
     _misses: Array | float = 0.0
 
@@ -36,6 +37,14 @@ class OnlineModel:
             self.model = self.model.updated(
                 inputs.encode(layout.x(rows)), outputs.encode(layout.y(rows))
             )
+
+    def confirm(self, noise: Array, x: Array) -> None:
+        """It has withstood a search on these inputs, which measured its noise anew."""
+        z = self.model.inputs.encode(x)
+        self.tried = np.array([z.min(0), z.max(0)])
+        same = self.model is self.reference
+        self.snapshots = [(row, replace(model, noise=noise)) for row, model in self.snapshots]
+        self.model = self.reference if same else replace(self.model, noise=noise)
 
     def calibrate(self, scored: Scored, intervals: Array) -> None:
         missed = scored.residuals**2 > 1.96**2 * (scored.variance * self.widths + scored.sticking)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.kernels.physics import Chain
 from evokm_node.learning.constants import (
     BLOCK_SECONDS,
     CLEARLY,
@@ -53,22 +54,35 @@ class Scored:
         return np.asarray(np.sqrt(self.variance + self.sticking))
 
     @classmethod
-    def by(cls, model: Model, layout: Layout, rows: Array, prior: Model | None = None) -> Scored:
-        """A model that corrects a `prior` is as ignorant as that was, and does not know it."""
+    def by(
+        cls,
+        model: Model,
+        layout: Layout,
+        rows: Array,
+        prior: Model | None = None,
+        tried: Array | None = None,
+    ) -> Scored:
+        """A model that corrects a `prior` is as ignorant as that was, and does not know it.
+
+        `tried` is the range of inputs on which its variance was last checked.
+        """
         z = model.inputs.encode(layout.x(rows))
         scores, variance, novel = model.assess(z, strict=True)
         residuals = model.outputs.encode(layout.y(rows)) - scores
-        # Noise has a known size. Ignorance has not, and a Gaussian knows nothing beyond its rows.
+        # Noise has a known size. Ignorance has not, least of all where it was never measured.
         sticking, widest = model.sticking(z), variance + _ignorance(model, variance)
         if prior and prior.outputs.like(model.outputs):
             inherited = prior.assess(prior.inputs.encode(layout.x(rows)))[1]
             widest += (
                 _ignorance(prior, inherited) * (prior.outputs.scale / model.outputs.scale) ** 2
             )
-        low, high = model.box
+        # Rows correct a Gaussian wherever they lie. Physical terms may be the wrong ones for them.
+        basis = model.heads[0].machine.basis
+        low, high = tried if basis.kernel.physical and tried is not None else model.box
         beyond = (np.maximum(low - z, z - high) / (high - low + 1e-9)).max(1, initial=0.0)
-        if not model.heads[0].machine.basis.kernel.physical:
-            widest *= 1 + (beyond[:, None] / OUTSIDE) ** 2
+        reach = OUTSIDE[bool(basis.terms(Chain))]
+        widest *= 1 + (beyond[:, None] / reach) ** 2
+        novel |= beyond > reach
         unexplained = beyond_friction(residuals, sticking)
         whitened = np.nan_to_num(unexplained / np.sqrt(widest), posinf=0, neginf=0)
         return cls(
@@ -124,12 +138,13 @@ class Noise:
 
     @property
     def scale(self) -> Array:
-        return np.asarray(self.sizes[0])
+        """Never less than the model's own variance says: the next motion may fit less well."""
+        return np.asarray(np.maximum(self.sizes[0], 1))
 
     @property
     def brief(self) -> Array:
-        """Averaging removes white noise, but must leave room for the model's own errors."""
-        return np.asarray(np.maximum(self.sizes[1], LEAST_SCALE * np.maximum(self.sizes[0], 1)))
+        """Averaging removes the share that is white noise, and leaves the model's own errors."""
+        return np.asarray(self.scale * np.maximum(self.sizes[1] / self.sizes[0], LEAST_SCALE))
 
     def add(self, energy: Array, weight: Array, seconds: float) -> None:
         """One block's."""
@@ -164,7 +179,7 @@ class ResidualTest:
         self._means = np.zeros(
             (len(SCALES), 2 * len(noise.weight))
         )  # of the residuals, and their size
-        self._past: deque[Array] = deque()  # [number, interval, residuals…], within MEMORY
+        self._past: deque[Array] = deque()  # [number, interval, trust, residuals…], within MEMORY
         self._remembered = self._seconds = 0.0
         self._energy, self._weight = 0 * noise.energy, 0 * noise.weight
 
@@ -186,7 +201,8 @@ class ResidualTest:
         raised = (excess > 1).any((0, 2))
         end = int(raised.argmax()) + 1 if raised.any() else len(z)
         self._means = both[:, end - 1]
-        self._remember(np.column_stack([scored.rows[:, NUMBER], intervals, z, size])[:end])
+        numbers, trust = scored.rows[:, NUMBER], scored.trust.mean(1)
+        self._remember(np.column_stack([numbers, intervals, trust, z, size])[:end])
         if raised.any():
             scale, column = np.unravel_index(excess[:, end - 1].argmax(), self._means.shape)
             return self._date(end - 1, int(scale), int(column))
@@ -215,11 +231,12 @@ class ResidualTest:
             self._past.popleft()
 
     def _date(self, at: int, scale: int, column: int) -> Alarm:
-        """The error began where the evidence from there to now is greatest."""
-        numbers, intervals, z = np.concatenate(self._past)[::-1, [0, 1, 2 + column]].T
-        mean, most = (
-            self._means[scale, column],
-            NORMAL * self._noise.scale[column % len(self._weight)],
-        )
-        back = int(((np.sign(mean) * z - min(abs(mean) / 2, most)) * intervals).cumsum().argmax())
+        """The error began where the evidence from there to now is greatest.
+
+        Rows in new territory could not have shown it, so they hardly speak against it.
+        """
+        numbers, intervals, trust, z = np.concatenate(self._past)[::-1, [0, 1, 2, 3 + column]].T
+        mean = self._means[scale, column]
+        level = min(abs(mean) / 2, NORMAL * self._noise.scale[column % len(self._weight)])
+        back = int(((np.sign(mean) * z - level) * trust * intervals).cumsum().argmax())
         return Alarm(at, int(numbers[back]), float(intervals[:back].sum()), SCALES[scale] <= 1)

@@ -11,7 +11,8 @@ from evokm_node.learning.events import Kind, Reason
 @dataclass
 class Schedule:
     rows: int = 0  # learned in this context
-    last_search: int = 0  # in `rows`
+    copies: int = 0  # further rows, which were too near to one of those to be learned
+    last_search: int = 0  # in `rows` and `copies`
     novel: int = 0  # since the last job
     back_off: int = 1
     novel_back_off: int = 1
@@ -26,7 +27,7 @@ class Schedule:
         if self.owed:
             return Kind.SEARCH, self.owed
         wait = max(MIN_WAIT, self.last_search * GROWTH) * self.back_off
-        if self.rows >= (self.last_search + wait if self.last_search else min_rows):
+        if self.rows + self.copies >= (self.last_search + wait if self.last_search else min_rows):
             return Kind.SEARCH, Reason.MORE_ROWS
         if self.novel >= max(1.5 * MIN_WAIT, NOVEL * window) * self.novel_back_off:
             return Kind.SEARCH, Reason.NEW_TERRITORY
@@ -35,15 +36,15 @@ class Schedule:
     def started(self, kind: Kind) -> None:
         self.novel, self.correction = 0, False
         if kind is Kind.SEARCH:
-            self.last_search, self.owed = self.rows, None
+            self.last_search, self.owed = self.rows + self.copies, None
 
     def finished(self, reason: Reason, gained: bool, capacity: int) -> None:
-        """Searches that bring no gain come ever more seldom, once they have a full window."""
+        """Searches that bring no gain come ever more seldom, once the window has filled twice."""
         if gained:
             self.back_off = self.novel_back_off = 1
         elif reason is Reason.NEW_TERRITORY:
             self.novel_back_off = min(2 * self.novel_back_off, MAX_BACK_OFF)
-        elif reason is Reason.MORE_ROWS and self.last_search >= capacity:
+        elif reason is Reason.MORE_ROWS and self.rows >= 2 * capacity:
             self.back_off = min(2 * self.back_off, MAX_BACK_OFF)
 
     def owe(self, reason: Reason | None) -> None:

@@ -165,7 +165,7 @@ class State:
         self._align(self._with_found(model.pipeline.delays))
         alike = old is not None and old.model.outputs.like(model.outputs)
         widths = old.widths if old and alike else np.ones(len(model.outputs.owner))
-        context.online, context.schedule.novel = OnlineModel(model, first, widths), 0
+        context.online, context.schedule.novel = OnlineModel(model, first, widths, model.box), 0
         if not alike:
             context.noise, context.signature = Noise.of(len(widths)), None
             self._release()

@@ -73,7 +73,8 @@ class Switching(State):
             Prior(model, anchors[spaced(len(anchors), ANCHORS)]),
             parent.number,
         )
-        context.online, context.fitted = OnlineModel(model, onset, parent.online.widths), False
+        context.online = OnlineModel(model, onset, parent.online.widths, parent.online.tried)
+        context.fitted = False
         context.noise = Noise.of(len(parent.noise.weight), FREEDOM / 2)
         context.schedule = Schedule(correction=True, owed=Reason.DRIFT if len(rows) else None)
         foreign = parent is not self._bank.current

@@ -7,6 +7,7 @@ from collections import Counter
 
 import numpy as np
 
+from evokm_node.arrays import Array
 from evokm_node.files.archive import Record
 from evokm_node.learning.constants import FREEDOM, MEMORY
 from evokm_node.learning.contexts import Context
@@ -36,7 +37,7 @@ _TALLY = (
     "paused",
     "pinned",
 )
-_SCHEDULE = ("rows", "last_search", "novel", "back_off", "novel_back_off", "correction")
+_SCHEDULE = ("rows", "last_search", "novel", "back_off", "novel_back_off", "correction", "copies")
 _CONTEXT = ("number", "name", "parent", "fitted", "seconds")
 
 
@@ -139,7 +140,8 @@ def _from_context(context: Context) -> Record:
     return _fields(context, _CONTEXT) | {
         "rows": context.window.rows,
         "schedule": _fields(context.schedule, _SCHEDULE) | {"owed": owed and owed.value},
-        "online": online and [from_model(online.model), online.next_row, online.widths],
+        "online": online
+        and [from_model(online.model), online.next_row, online.widths, online.tried],
         "noise": [noise.energy, noise.weight, noise.seconds],
         "prior": from_prior(context.prior),
         "signature": signature and [signature.columns, signature.level, signature.size],
@@ -157,11 +159,18 @@ def _to_context(record: Record, layout: Layout) -> Context:
         **{key: record[key] for key in _CONTEXT},
         window=window,
         schedule=Schedule(**schedule | {"owed": schedule["owed"] and Reason(schedule["owed"])}),
-        online=online and OnlineModel(model_file.from_record(Model, online[0]), *online[1:]),
+        online=online and _to_online(*online),
         noise=Noise(*record["noise"]),
         prior=to_prior(record["prior"]),
         signature=record["signature"] and Signature(*record["signature"]),
     )
+
+
+def _to_online(
+    record: Record, next_row: int, widths: Array, tried: Array | None = None
+) -> OnlineModel:
+    model = model_file.from_record(Model, record)
+    return OnlineModel(model, next_row, widths, model.box if tried is None else tried)
 
 
 def _from_format_1(old: Record) -> Record:
@@ -174,7 +183,7 @@ def _from_format_1(old: Record) -> Record:
     columns = len(model["noise"][0]) if model else 1
     context = {
         "number": 1, "name": None, "parent": 0, "fitted": True, "seconds": MEMORY, "rows": rows,
-        "schedule": {key: schedule[key] for key in _SCHEDULE[:-1]} | {
+        "schedule": {key: schedule[key] for key in _SCHEDULE[:-2]} | {
             "rows": schedule["rows"] + len(old["again"]),
             "correction": schedule["changed"],
             "owed": schedule["owed"] or None,
