@@ -61,7 +61,7 @@ class Follower(Switching):
         online, known = self._bank.current.online, np.zeros(len(self.layout.outputs), bool)
         if online:
             outputs = online.model.outputs
-            known = outputs.by_channel(online.model.noise[0]) < CLEARLY
+            known = outputs.by_channel(online.model.noise.sum(0)) < CLEARLY
         free = self._tuning.task == "classification"
         reports, incomplete = self._samples.refill(self._rest.ranges, known, bool(online), free)
         self._tally.dropped["incomplete"] += incomplete

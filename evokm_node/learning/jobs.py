@@ -87,20 +87,18 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
         else:
             proposal = _search(job, rows, older, prior, progress)
         final = _refit(proposal, rows, job.tuning) if count < len(rows) else proposal
-        errors: list[float | None] = [None, None]
-        change = noise = None
+        ours = theirs = change = noise = None
         if champion:
             rival = _Proposal(champion, None, prior)
             # A kernel that was scaled for a robot at rest may not fit its motion, and is no rival.
             with contextlib.suppress(NumericalError):
                 unaware = rival if job.witnessed else _refit(rival, older, job.tuning)
-                errors = [error(proposal.model), error(unaware.model)]
+                ours, theirs = error(proposal.model), error(unaware.model)
                 if job.kind is Kind.SEARCH:
                     noise = _refit(rival, rows, job.tuning).model.noise
             change = _change(final.model, job, rows) if job.kind is Kind.SEARCH else None
-    return Outcome(
-        final.model, final.cv_error, proposal.evaluations, proposal.choice, change, *errors, noise
-    )
+    effort, choice = proposal.evaluations, proposal.choice
+    return Outcome(final.model, final.cv_error, effort, choice, change, ours, theirs, noise)
 
 
 def _search(
