@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import sys
 
 import numpy as np
@@ -12,10 +13,11 @@ import peers
 import recordings
 from evokm_node import tune
 from evokm_node.simulation.robot import DAMAGES, Robot
-from recordings import PAIRS, data, nmse, ur10e, ur10e_table
+from recordings import PAIRS, Motion, data, nmse, ur10e, ur10e_table
 from streams import Stream
 
 SEEDS = range(5)
+JOB_SECONDS = (0, 3)  # a job ends at once, or takes about as long as a search for a chain
 
 
 def span(values: list[float], form: str = ".2g") -> str:
@@ -27,6 +29,13 @@ def until_drift(stream: Stream, x: np.ndarray, y: np.ndarray) -> float:
     first, before = stream.learner.accepted, len(stream.events("drift"))
     stream.feed(x, y, batch=10)
     return min((event["row"] - first for event in stream.events("drift")[before:]), default=np.inf)
+
+
+def taught(first: Motion, seconds: float) -> Stream:
+    """A stream that has learned a motion, with jobs that take `seconds` of its rows."""
+    stream = Stream.of(first, lag=round(seconds * len(first.t) / np.ptp(first.t)))
+    stream.feed(first.x, first.y, first.t)
+    return stream
 
 
 def factory() -> None:
@@ -76,24 +85,23 @@ def few_rows() -> None:
 def live() -> None:
     """Each robot's recordings in turn. The figures are those of the last."""
     loaded = ur10e("14 loaded")
-    for robot, pair in (PAIRS | {"UR10e loaded": lambda: (loaded[:3000], loaded[3000:])}).items():
-        first, other = pair()
-        stream = Stream.of(first)
-        stream.feed(first.x, first.y, first.t)
+    pairs = PAIRS | {"UR10e loaded": lambda: (loaded[:3000], loaded[3000:])}
+    for robot, seconds in itertools.product(pairs, JOB_SECONDS):
+        first, other = pairs[robot]()
+        stream = taught(first, seconds)
         y, std, measured = (rows[other.judged] for rows in (*stream.follow(other), other.y))
         inside, drifts = (np.abs(y - measured) < 1.96 * std).mean(), stream.status("drifts")
-        print(f"{robot} live: {nmse(y, measured):.4f}, {drifts} drifts, {inside:.1%} in 1.96 std;")
-        print(
-            f"  of {stream.status('accepted')} rows, dropped {stream.status('dropped')}", flush=True
-        )
+        print(f"{robot}, jobs of {seconds} s: {nmse(y, measured):.4f}, {inside:.1%} in 1.96 std;")
+        counts = {key: stream.status(key) for key in ("contacts", "accepted", "dropped")}
+        print(f"  {drifts} drifts, {counts}", flush=True)
 
 
 def contexts() -> None:
     ur = [ur10e(name)[::2] for name in ("14", "14 loaded", "15")]
     loads = ("", "_1.0_scale_105_grams_parallel", "_1.0_scale_205_grams_parallel", "")
-    for first, *later in (ur, [recordings.psm(f"one_results{load}") for load in loads]):
-        stream = Stream.of(first)
-        stream.feed(first.x, first.y, first.t)
+    psm = [recordings.psm(f"one_results{load}") for load in loads]
+    for (first, *later), seconds in itertools.product((ur, psm), JOB_SECONDS):
+        stream = taught(first, seconds)
         for motion in later:
             start, stream.told = stream.learner.accepted, []
             y, std = stream.follow(motion)
@@ -106,7 +114,16 @@ def contexts() -> None:
                 np.abs(y - motion.y) < 1.96 * std,
             )
             print(f"{told}: {error:.4f}, {inside.mean():.1%} in 1.96 std")
-        print(stream.status("contexts"), "contexts")
+        print(stream.status("contexts"), f"contexts, with jobs of {seconds} s", flush=True)
+
+
+def pushes() -> None:
+    for seconds in JOB_SECONDS:
+        stream, pushed = taught(ur10e("14"), seconds), ur10e("pushes")
+        stream.told = []
+        stream.feed(pushed.x, pushed.y, pushed.t)
+        print(f"pushes, with jobs of {seconds} s:")
+        print(*stream.events("drift", "fault", "contact_ended"), sep="\n", flush=True)
 
 
 def delay() -> None:
@@ -154,7 +171,7 @@ def simulated() -> None:
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (factory, others, few_rows, live, contexts, delay, simulated)
+        for part in (factory, others, few_rows, live, contexts, pushes, delay, simulated)
     }
     with threadpool_limits(1):
         for name in sys.argv[1:] or parts:
