@@ -155,7 +155,10 @@ def _calibrate(machine: Machine, objective: Objective) -> tuple[Array, Array]:
         leverages.append(leverage)
     ratios = 2.0 ** np.arange(8)
     shapes = 1 + ratios[:, None] * np.concatenate(leverages)  # (ratios, n)
-    levels = (1 / shapes) @ np.concatenate(squared) / shapes.shape[1] + 1e-12  # (ratios, f)
-    best = (np.log(levels) + np.log(shapes).mean(1)[:, None]).argmin(0)  # maximum likelihood
+    free = (1 / shapes) @ np.concatenate(squared) / shapes.shape[1]  # (ratios, f)
+    # Unseen rows may all have much leverage, and then say little of a. Learned ones bound it.
+    levels = np.maximum(free, ((machine.predict(x) - y) ** 2).mean(0)) + 1e-12
+    costs = np.log(levels) + free / levels + np.log(shapes).mean(1)[:, None]
+    best = costs.argmin(0)  # maximum likelihood
     level = levels[best, np.arange(y.shape[1])]
     return np.array([level, level * ratios[best]]), np.concatenate(squared).mean(0)
