@@ -260,3 +260,11 @@ def test_a_jolt_is_over_when_only_a_standing_joint_s_friction_is_left():
     jolt = Signature.of(scored(4.0, 0), np.ones(1))
     assert jolt.calm(scored(4.0, 36)).all()
     assert not jolt.calm(scored(4.0, 0)).any() and not jolt.calm(scored(20.0, 36)).any()
+
+
+def test_white_noise_is_told_from_model_error_however_small_both_are():
+    for size in (1.0, 0.1):
+        noise = Noise.of(1)
+        for _ in range(20):
+            noise.add(size**2 * np.array([[1.0], [0.25]]), np.ones(1), 1.0)
+        assert noise.brief[0] == pytest.approx(0.55, abs=0.05)

@@ -123,10 +123,11 @@ def test_pushes_on_a_moving_ur10e(ur10e_stream, seed):
 
 
 @pytest.mark.slow
-def test_three_loads_on_the_dvrk_are_three_contexts(data):
+@pytest.mark.parametrize("lag", [0, 200])
+def test_three_loads_on_the_dvrk_are_three_contexts(data, lag):
     loads = ("", "_1.0_scale_105_grams_parallel", "_1.0_scale_205_grams_parallel", "")
     motions = [recordings.psm(f"one_results{load}") for load in loads]
-    stream = Stream.of(motions[0])
+    stream = Stream.of(motions[0], lag=lag)
     for changes, motion in enumerate(motions):
         stream.feed(motion.x, motion.y, motion.t)
         assert stream.status("drifts") == changes

@@ -69,6 +69,7 @@ class Bank:
         self.contexts = contexts
         self._evidence: dict[int, tuple[float, int]] = {}  # for each, and the row it began at
         self._courses: dict[int, list[tuple[float, int]]] = {}  # the same after each watched row
+        self._watched: Array = np.zeros(0)  # those rows' numbers
 
     @property
     def current(self) -> Context:
@@ -119,7 +120,7 @@ class Bank:
             return None
         scale = current.online.model.outputs.scale
         ours, our_std = scored.residuals * scale, scored.std * current.noise.sizes[0] * scale
-        found, self._courses = list[Return](), {}
+        found, self._courses, self._watched = list[Return](), {}, scored.rows[:, NUMBER]
         for context in self.contexts[:-1]:
             if not (other := self._score(context, layout, scored.rows)):
                 continue
@@ -141,6 +142,15 @@ class Bank:
                     found.append(Return(at, context, onset))
                     break
         return min(found, key=lambda one: one.at, default=None)
+
+    def likeliest(self, number: float) -> Return | None:
+        """As of this watched row. Less evidence will do once the serving context is ruled out."""
+        at = int(np.searchsorted(self._watched, number))
+        evidence = {key: course[: at + 1][-1] for key, course in self._courses.items()}
+        key = max(evidence, key=evidence.__getitem__, default=None)
+        if key is None or evidence[key][0] < NORMAL**2 / 2:
+            return None
+        return Return(at, self.get(key), evidence[key][1])
 
     def advance(self, rows: int) -> None:
         """This many of the rows that were watched last have been dealt with."""

@@ -218,6 +218,8 @@ class Follower(Switching):
                 self._end_contact(episode, learned=False)
             elif lasted and episode.absorbed(layout, model, before):
                 self._end_contact(episode, learned=True)
+            elif lasted and (back := self._bank.likeliest(episode.rows[-1, NUMBER])):
+                self._recall(back.context, back.onset, episode.erring)
             elif lasted:
                 kind = "sudden change" if episode.sudden else "slow change"
                 self._change(int(episode.rows[0, NUMBER]), kind, self._figures(episode.erring)[0])

@@ -130,11 +130,17 @@ class Noise:
 
     @classmethod
     def of(cls, columns: int, seconds: float = 0.0) -> Noise:
-        return cls(np.ones((2, columns)), np.ones(columns), seconds)
+        return cls(np.zeros((2, columns)), np.zeros(columns), seconds)
 
     @property
     def sizes(self) -> Array:
-        return self._sizes[0] if self._sizes else np.sqrt(self.energy / self.weight + 1e-12)
+        return self._sizes[0] if self._sizes else self._estimate()
+
+    def _estimate(self) -> Array:
+        """As if one more second had shown errors of the model's own size, none of them white."""
+        share = (self.weight * self.energy[1] / (self.energy[0] + 1e-100) + 1) / (self.weight + 1)
+        square = (self.energy[0] + 1) / (self.weight + 1)
+        return np.sqrt([square, share * square])
 
     @property
     def scale(self) -> Array:
@@ -148,7 +154,7 @@ class Noise:
 
     def add(self, energy: Array, weight: Array, seconds: float) -> None:
         """One block's."""
-        self._sizes.append(np.sqrt(self.energy / self.weight + 1e-12))
+        self._sizes.append(self._estimate())
         fade, self.seconds = np.exp(-seconds / MEMORY), self.seconds + seconds
         self.energy, self.weight = fade * self.energy + energy, fade * self.weight + weight
 
