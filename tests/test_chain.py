@@ -17,9 +17,9 @@ from evokm_node.simulation.robot import Robot
 from evokm_node.tuning.motion import seen_roles
 from evokm_node.tuning.urdf import read_body
 from live import evokm
+from seeds import seeds
 from streams import nmse
 
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))]
 URDF = """<robot name="arm">
   <link name="world"/> <link name="l0"/> <link name="l1"/> <link name="l2"/>
   <link name="l3"><inertial><mass value="2"/><origin xyz="0.2 0.05 0"/>
@@ -109,7 +109,7 @@ def test_a_wrong_chain_names_its_cause(text, cause):
         parse_kernel(text).sized(3)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeds()
 @pytest.mark.parametrize(
     "build",
     [{}, {"crooked": True}, {"slides": (2,)}, {"sensor": 1}, {"sensor": 3, "crooked": True}],
@@ -191,7 +191,7 @@ def test_a_chain_is_a_machine_like_the_others(rough):
     np.testing.assert_allclose(updated.predict(z), batch.predict(z), atol=1e-6)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeds()
 def test_far_from_few_rows_the_answer_is_tame_and_its_std_wide(seed):
     arm = Arm(seed, 4)
     (x, y), (new, truth) = arm.record(120), arm.record(3000)
@@ -265,7 +265,7 @@ def test_a_right_urdf_is_used_and_a_wrong_one_is_named(tmp_path):
     assert "cannot be read" in run(tmp_path / "none").stderr
 
 
-@pytest.mark.parametrize("seed", range(5))
+@seeds()
 def test_laps_cannot_vouch_for_each_other(seed):
     def lap(rng, laps):
         angle = np.arange(20 * laps)[:, None] * np.pi / 10 * [1, 2, 1, 3] + rng.uniform(0, 6, 4)

@@ -20,6 +20,7 @@ from evokm_node.native.library import library
 from evokm_node.simulation.robot import LIMITS, Robot
 from evokm_ports import Network, PortError
 from live import evokm, free_endpoint, until
+from seeds import seeds
 
 POSE = [60.0, 10.0, 0.0, 45.0]
 
@@ -120,7 +121,7 @@ def test_answers_blend_clamp_and_fade(nodes, model, native):
     assert ended[-1] - began[0] > 1.0
 
 
-@pytest.mark.parametrize("seed", range(3))
+@seeds(3)
 def test_reachable_gazes_are_reached_and_others_never(seed):
     robot, rng = Robot(seed), np.random.default_rng(seed)
     model, (poses, presents) = tune(*robot.move(10_000)).model, rng.uniform(*LIMITS, (2, 200, 4))

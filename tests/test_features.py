@@ -12,6 +12,7 @@ from evokm_node.node import config
 from evokm_node.simulation.robot import Robot
 from evokm_ports import PortError
 from live import evokm, until
+from seeds import seeds
 from streams import Stream, nmse
 
 NAMES = ["a", "b"]
@@ -146,7 +147,7 @@ def late_head(seed, rows, delay):
     return robot, robot.encoders(robot.pose(t)), robot.head(robot.pose(t - delay)), t
 
 
-@pytest.mark.parametrize("seed", range(5))
+@seeds()
 def test_the_head_s_delay_is_found_offline(seed):
     robot, x, y, t = late_head(seed, 3000, 0.06)
     model = tune(x, y, t=t, delay="auto").model

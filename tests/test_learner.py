@@ -21,6 +21,7 @@ from evokm_node.machines.coding import Channel, numbered
 from evokm_node.node import schema
 from evokm_node.simulation.robot import DAMAGES, NOISE
 from scenarios import SCENARIOS
+from seeds import seeds
 from stories import healthy
 from streams import Stream, nmse
 
@@ -53,7 +54,7 @@ def test_the_limits_keep_the_stated_false_alarm_rate():
     assert 0.1 < alarms < 1
 
 
-@pytest.mark.parametrize("seed", range(5))
+@seeds()
 def test_a_shift_takes_as_long_to_find_at_any_rate(seed):
     seconds = []
     for rate in (25, 1000):
@@ -75,9 +76,7 @@ def test_a_shift_takes_as_long_to_find_at_any_rate(seed):
     assert 0 < min(seconds) <= max(seconds) < 5
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 5))]
-)
+@seeds()
 def test_two_seconds_of_rows_show_a_payload_for_every_motion(seed):
     arm = Arm(seed, 4)
     model = tune(*arm.record(3000)).model
@@ -89,6 +88,7 @@ def test_two_seconds_of_rows_show_a_payload_for_every_motion(seed):
     assert nmse(loaded.predict(new), truth) < nmse(model.predict(new), truth) / 5
 
 
+@pytest.mark.slow
 def test_the_window_keeps_the_workspace_while_work_goes_on_in_a_corner():
     robot, stream, _ = healthy(0)
     pose = 0.1 * robot.pose(robot.time + np.arange(12_000) / 50) + [35, 0, 0, 20]
@@ -215,6 +215,7 @@ def test_reset_lifts_neither_a_pause_nor_a_pin():
     assert stream.status("pinned")
 
 
+@pytest.mark.slow
 def test_streams_at_different_rates_pair_as_well_as_perfect_rows(robot):
     arm_times, head_times = np.arange(12_000) / 100, 0.003 + np.arange(3590) / 30
     head = robot.head(pose := robot.pose(head_times))

@@ -34,6 +34,7 @@ def test_just_under_and_just_over_a_limit(case):
     assert "slowest refusal" in limits.capped(case)
 
 
+@pytest.mark.slow
 def test_a_reply_that_no_client_would_read_is_refused_before_the_work(trained, robot):
     client, x = trained.client(), robot.move(1)[0]
     with pytest.raises(PortError, match=r"one reply holds (\d+) such rows") as refusal:

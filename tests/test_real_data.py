@@ -11,15 +11,15 @@ from evokm_node import Model, tune
 from evokm_node.recordings.reader import read
 from live import evokm, feed
 from recordings import nmse, ur10e, ur10e_path
+from seeds import seeds
 from stories.contacts import pushes_on_a_real_arm
 from streams import Stream
 
 ICUB = ["--inputs", "1-12", "--outputs", "13-18", "--json"]
 UR10E = ["--time", 1, "--inputs", "2-13"]
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeds()
 def test_ur10e_beats_its_factory_model_on_another_motion(data, tmp_path, seed):
     flags = [*UR10E, "--derive", "8-13", "--outputs", "14-19", "--seed", seed]
     evokm("tune", ur10e_path("14"), *flags, "--save", tmp_path / "m")
@@ -37,7 +37,7 @@ def test_ur10e_with_its_urdf(data):
     assert result.structure == "chain" and ur10e("15").error(result.model) <= 0.018
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeds()
 def test_icub_tuned(data, seed):
     first, other = recordings.icub()
     assert other.error(first.tune(seed=seed).model) <= 0.013
