@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 import sys
 from pathlib import Path
@@ -73,7 +74,9 @@ def test_only_listed_keys_get_in_and_a_read_only_key_changes_nothing(nodes, keys
                 with sock.get_monitor_socket(failures | zmq.EVENT_HANDSHAKE_SUCCEEDED) as monitor:
                     sock.connect(entry["endpoint"])
                     if entry["kind"] == "input":
-                        sock.send(msgpack.packb({"op": "reset"}))
+                        # Once refused, the socket has no peer, and a blocking send never returns.
+                        with contextlib.suppress(zmq.Again):
+                            sock.send(msgpack.packb({"op": "reset"}), zmq.DONTWAIT)
                     assert monitor.poll(30_000)
                     assert int.from_bytes(monitor.recv_multipart()[0][:2], sys.byteorder) & failures
                     sock.disable_monitor()
