@@ -152,6 +152,17 @@ def test_a_tuned_arm_agrees_and_can_still_be_pickled():
         np.testing.assert_allclose(ours, theirs, atol=1e-9)
 
 
+def test_a_plan_restrains_as_numpy_does():
+    model, rows = made(["linear", f"select({CHAIN}sensor=1), inputs=[4, 2]) + poly"], 0, True)
+    rows *= np.geomspace(10, 100, len(rows))[:, None]
+    free = model.outputs.decode(model.scores(model.inputs.encode(rows)))[0]
+    y, std, _ = model.graded(rows)
+    assert (y[:, 2:4] == free[:, 2:4]).all() and 10 < (y != free).any(1).sum() < 55
+    for row, *expected in zip(rows, y, std, strict=True):
+        np.testing.assert_allclose(model.compiled.answer(row)[:2], expected, 1e-7, 1e-7)
+        np.testing.assert_allclose(model.jacobian(row), in_numpy(model).jacobian(row), 1e-4, 1e-4)
+
+
 def test_a_guard_clamps_and_fades_in_c_as_in_numpy():
     model, rows = made(["rbf"], 0)
     rows = np.vstack([rows, 3 * rows])

@@ -17,6 +17,7 @@ from evokm_node.kernels.physics import ONSETS, Chain, Friction
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.guard import Guard
 from evokm_node.machines.head import Head
+from evokm_node.machines.restraint import Restraint
 from evokm_node.native.plan import OUTPUT, Plan
 from evokm_node.native.tape import Op, Tape, Vector
 
@@ -33,6 +34,7 @@ def lower(
     heads: Sequence[Head],
     noise: Array,
     bounds: tuple[Array, Array],
+    restraint: Restraint,
     guard: Guard,
 ) -> Plan:
     for node in (node for head in heads for node in head.machine.basis.kernel.walk()):
@@ -42,8 +44,8 @@ def lower(
     z = _encoded(tape.x, inputs)
     lowered = [_Head(head, z) for head in heads]
     order = np.argsort(np.concatenate([head.columns for head in heads]))
-    scores = tape.join([own.scores() for own in lowered])[order] * outputs.scale + outputs.mean
-    scores, quick = scores.computed(), len(tape.steps)
+    scores = _restrained(tape.join([own.scores() for own in lowered])[order], z, restraint)
+    scores, quick = (scores * outputs.scale + outputs.mean).computed(), len(tape.steps)
 
     leverage = tape.join([own.leverage() for own in lowered])
     owner = np.repeat(np.arange(len(heads)), [len(head.columns) for head in heads])[order]
@@ -68,6 +70,19 @@ def _encoded(x: Vector, coding: Coding) -> Vector:
         picked[angles] = len(raw) + np.arange(len(angles))
         raw = x.tape.join([raw, phases.apply(Op.SIN)])[picked]
     return (raw + -coding.mean).computed() * (1 / coding.scale)
+
+
+def _restrained(scores: Vector, z: Vector, restraint: Restraint) -> Vector:
+    """As `Restraint`. No step takes one huge score from another, which would leave no digits."""
+    (first, last), slope = restraint.edges, restraint.slope
+    low, high = restraint.span[:1].ravel(), restraint.span[1:].ravel()
+    excess = z.tape.join([(z + -first) * -slope, (z + -last) * slope]).apply(Op.POSITIVE)
+    share = (excess.squared_length() * -1 + 1).apply(Op.POSITIVE).repeated(len(scores))
+    raised = (scores + -low).apply(Op.POSITIVE) + low
+    below = (raised * -1 + high).apply(Op.POSITIVE)  # how far the held score is below `high`
+    beyond = (scores + -high) + below
+    left: Vector = beyond * (share * ~restraint.free + restraint.free)
+    return left + below * -1 + high
 
 
 def _outputs(coding: Coding, guard: Guard, tape: Tape) -> Array:

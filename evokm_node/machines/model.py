@@ -22,12 +22,19 @@ from evokm_node.machines.guard import NO_GUARD, Guard
 from evokm_node.machines.inverse import Solution
 from evokm_node.machines.lowering import NoPlanError, lower
 from evokm_node.machines.lssvm import CHUNK
+from evokm_node.machines.restraint import Restraint, guessed_span
 from evokm_node.machines.row import RowPredictor
 from evokm_node.native.library import library
 from evokm_node.native.plan import Plan
 
 MARGIN = 0.1  # of an input's learned range; a row further outside than this is novel
 FORWARD = 64  # inputs. A plan's Jacobian costs a pass for each, so with more NumPy's is quicker.
+
+
+def extent(*rows: Array) -> Array:
+    """(2, columns): the least and the greatest values in all of these rows."""
+    stacked = np.concatenate(rows)
+    return np.array([stacked.min(0), stacked.max(0)])
 
 
 class Answer(NamedTuple):
@@ -65,7 +72,8 @@ class Model(model_file.Contents):
         rows = np.asarray(x, float)
         if rows.shape == self._shape and rows.dot(rows) < np.inf and self._quick:
             return self._quick.predict(rows)
-        y = self.outputs.decode(self.scores(self.inputs.encode(self._rows(rows))))[0]
+        z = self.inputs.encode(self._rows(rows))
+        y = self.outputs.decode(self._restraint(z, self.scores(z)))[0]
         if any(channel.worded for channel in self.outputs.channels):
             y = np.array(self.outputs.present(y), dtype=object)
         return y[0] if rows.ndim == 1 else y
@@ -84,7 +92,7 @@ class Model(model_file.Contents):
             scores, leverage = self._weigh(z)
             variance = self.noise[0] + self.noise[1] * leverage + self.sticking(z)
             degrees = [np.abs(2 * z - (low + high)) / (high - low), leverage / self._most(False)]
-            y, slopes = self.outputs.decode(scores)
+            y, slopes = self.outputs.decode(self._restraint(z, scores))
             std = np.sqrt(self.outputs.by_channel(variance * slopes**2))
             parts.append((y, std, np.hstack(degrees).max(1)))
         y, std, novelty = map(np.concatenate, zip(*parts, strict=True))
@@ -106,7 +114,8 @@ class Model(model_file.Contents):
 
     def plan(self, guard: Guard = NO_GUARD) -> Plan:
         """Raises NoPlanError for a plug-in kernel."""
-        return lower(self.inputs, self.outputs, self.heads, self.noise, self.bounds(), guard)
+        limits = self.bounds(), self._restraint, guard
+        return lower(self.inputs, self.outputs, self.heads, self.noise, *limits)
 
     @cached_property
     def compiled(self) -> Plan | None:
@@ -114,6 +123,14 @@ class Model(model_file.Contents):
         with contextlib.suppress(NoPlanError):
             return self.plan() if library() else None
         return None
+
+    @cached_property
+    def _restraint(self) -> Restraint:
+        return Restraint.of(self.inputs, self.outputs, self.heads, self.box, self._span)
+
+    @cached_property
+    def _span(self) -> Array:
+        return guessed_span(self.heads) if self.span is None else self.span
 
     @cached_property
     def _shape(self) -> tuple[int]:
@@ -131,10 +148,11 @@ class Model(model_file.Contents):
     def _row(self) -> RowPredictor | None:
         if len(self.heads) > 1 or not (self.inputs.plain and self.outputs.plain):
             return None
-        head, bounds = self.heads[0], self.bounds()
+        head = self.heads[0]
         if head.machine.basis.primal or head.fallback is not None:
             return None
-        return RowPredictor(head.machine, self.inputs, self.outputs, self.noise, bounds, head.novel)
+        limits = self.bounds(), head.novel, self._restraint
+        return RowPredictor(head.machine, self.inputs, self.outputs, self.noise, *limits)
 
     def jacobian(self, x: ArrayLike) -> Array:
         """∂output/∂input at one row, in the user's units: (outputs, inputs)."""
@@ -142,8 +160,10 @@ class Model(model_file.Contents):
         if rows.shape[1] <= FORWARD and self.compiled:
             return self.compiled.jacobian(rows[0])
         z = self.inputs.encode(rows)
-        slopes = self.outputs.decode(self.scores(z))[1][0]
-        outer = self.outputs.by_channel(self.gradient(z[0]).T * slopes).T
+        scores = self.scores(z)
+        slopes = self.outputs.decode(self._restraint(z, scores))[1][0]
+        inner = self._restraint.gradient(z[0], scores[0], self.gradient(z[0]))
+        outer = self.outputs.by_channel(inner.T * slopes).T
         return np.asarray(outer @ self.inputs.encode_slopes(rows[0]))
 
     def inverse(
@@ -186,6 +206,7 @@ class Model(model_file.Contents):
         ]
 
     # The rest works on encoded columns: z (n, input columns) and targets (n, f).
+    # Its scores are not restrained, since a learner must see how wrong they are.
 
     def scores(self, z: Array) -> Array:
         scores = np.empty((len(z), len(self.outputs.owner)))
@@ -251,8 +272,15 @@ class Model(model_file.Contents):
             dataclasses.replace(head, machine=head.machine.updated(z, targets[:, head.columns]))
             for head in self.heads
         )
-        box = np.array([np.minimum(self.box[0], z.min(0)), np.maximum(self.box[1], z.max(0))])
-        return dataclasses.replace(self, heads=heads, box=box, revision=self.revision + 1)
+        box, span = extent(self.box, z), extent(self._span, targets)
+        return dataclasses.replace(
+            self, heads=heads, box=box, span=span, revision=self.revision + 1
+        )
+
+    def covering(self, other: Model) -> Model:
+        """With the ranges of another in the same scaling, whose knowledge it has taken over."""
+        box, span = extent(self.box, other.box), extent(self._span, other._span)
+        return dataclasses.replace(self, box=box, span=span)
 
     def _rows(self, x: ArrayLike) -> Array:
         rows, count = np.atleast_2d(np.asarray(x, float)), len(self.inputs.channels)

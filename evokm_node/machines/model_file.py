@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.errors import EvokmError
+from evokm_node.errors import EvokmError, SettingError
 from evokm_node.features.pipeline import KINDS, NO_PIPELINE, Pipeline
 from evokm_node.files import archive
 from evokm_node.files.archive import DamagedError, Record
@@ -36,6 +36,7 @@ class Contents:
     revision: int = 0
     pipeline: Pipeline = NO_PIPELINE  # how `inputs` come from the measured ones
     doubt: float = 0.0  # for an arm, the factor in `noise[1]` that tuning/caution.py explains
+    span: Array | None = None  # (2, f): the least and the greatest targets learned from, if known
 
 
 M = TypeVar("M", bound=Contents)
@@ -49,7 +50,8 @@ def load(kind: type[M], path: Path) -> M:
     try:
         return decode(kind, archive.read(path))
     except EvokmError as error:
-        raise type(error)(f"cannot read the model {path}: {error}") from None
+        refusal = DamagedError if isinstance(error, DamagedError) else EvokmError
+        raise refusal(f"cannot read the model {path}: {error}") from None
 
 
 def encode(model: Contents) -> bytes:
@@ -87,6 +89,8 @@ def to_record(model: Contents) -> Record:
             for head in model.heads
         ],
     }
+    if model.span is not None:
+        record["span"] = model.span
     nodes = [node for head in model.heads for node in head.machine.basis.kernel.walk()]
     if (
         model.pipeline != NO_PIPELINE
@@ -126,17 +130,22 @@ def from_record(kind: type[M], record: Record, like: M | None = None) -> M:
             heads = tuple(_head(h, inputs, known, "pipeline" in record) for h in record["heads"])
         if sorted(np.concatenate([head.columns for head in heads])) != list(range(f)):
             raise ValueError("its machines do not cover its outputs")
-        noise, box = _array(record["noise"], 2, f), _array(record["box"], 2, d)
+        noise, box = _array(record["noise"], 2, f), _range(record["box"], d)
+        span = _range(record["span"], f) if "span" in record else None
         if (noise < 0).any() or inputs.is_class.any():
             raise ValueError("a variance is negative or an input is a class")
         version, revision = int(record["version"]), int(record["revision"])
-        model = kind(inputs, outputs, heads, noise, box, version, revision)
+        if not (0 <= version < 2**63 and 0 <= revision < 2**63):
+            raise ValueError("its version or revision is no count")
+        model = kind(inputs, outputs, heads, noise, box, version, revision, span=span)
         if "pipeline" not in record:
             return model
         if not 0 <= (doubt := float(record["doubt"])) < np.inf:
             raise ValueError("its doubt is no factor")
         pipeline = pipeline_from(record["pipeline"], len(inputs.channels))
         return dataclasses.replace(model, pipeline=pipeline, doubt=doubt)
+    except SettingError as error:  # of the file, so it is none that the user could change
+        raise DamagedError(f"it is not a model (its {error})") from None
     except EvokmError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
@@ -187,7 +196,10 @@ def _coding(record: Record) -> Coding:
 
 def _head(record: Record, inputs: Coding, known: list[Basis], format_2: bool) -> Head:
     columns, C = record["columns"], float(record["C"])
-    kernel = parse_kernel(record["kernel"])
+    try:
+        kernel = parse_kernel(record["kernel"])
+    except EvokmError as error:  # no damage, since a plug-in may be missing
+        raise EvokmError(str(error).partition("\n")[0]) from None
     kernel = (kernel if format_2 else _by_columns(kernel)).over(inputs.columns)
     centres = _array(record["centres"], len(record["centres"]), len(inputs.owner))
     empty = not len(centres) and split(kernel)[1]
@@ -210,6 +222,13 @@ def _by_columns(kernel: Kernel) -> Kernel:
     """In format 1, `select` counts an angle's sine and cosine as two inputs."""
     kernel = kernel.with_children(*map(_by_columns, kernel.children))
     return dataclasses.replace(kernel, encoded=True) if isinstance(kernel, Select) else kernel
+
+
+def _range(value: Any, columns: int) -> Array:
+    ends = _array(value, 2, columns)
+    if (ends[0] > ends[1]).any():
+        raise ValueError("a range ends before it begins")
+    return ends
 
 
 def _array(value: Any, *shape: int) -> Array:

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from evokm_node.arrays import Array
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.machines.coding import Coding
-from evokm_node.machines.model import Model
+from evokm_node.machines.model import Model, extent
 from evokm_node.tuning.caution import cautious, doubt
 from evokm_node.tuning.choice import Chooser
 from evokm_node.tuning.delay import Groups, further_delays
@@ -71,13 +71,14 @@ class Rows:
         return Rows(self.t, x, self.y, model.pipeline, self.trial).part(covered)
 
 
-def assemble(inputs: Coding, outputs: Coding, z: Array, fits: Sequence[Fit]) -> Model:
+def assemble(
+    inputs: Coding, outputs: Coding, z: Array, fits: Sequence[Fit], targets: Array | None = None
+) -> Model:
     noise = np.empty((2, len(outputs.owner)))
     for fit in fits:
         noise[:, fit.head.columns] = fit.noise
-    return Model(
-        inputs, outputs, tuple(f.head for f in fits), noise, np.array([z.min(0), z.max(0)])
-    )
+    span = None if targets is None else extent(targets)
+    return Model(inputs, outputs, tuple(f.head for f in fits), noise, extent(z), span=span)
 
 
 def solve(
@@ -126,11 +127,11 @@ def _solve(
             index = problem.owner[0]
             channels[index] = dataclasses.replace(channels[index], threshold=threshold)
     z, sizes = choice.problems[0].x, [len(set(part.owner)) for part in choice.problems]
-    model = assemble(inputs, Coding(channels, outputs.mean, outputs.scale), z, fits)
+    targets = outputs.encode(rows.y)
+    model = assemble(inputs, Coding(channels, outputs.mean, outputs.scale), z, fits, targets)
     model = dataclasses.replace(model, pipeline=rows.pipeline)
     error = float(np.average([fit.score.error for fit in fits], weights=sizes))
     if choice.held_error is not None:
-        targets = outputs.encode(rows.y)
         factor = doubt(*np.divide([choice.held_error, error], targets.var(0).mean() + 1e-100))
         model = cautious(model, z, targets, factor)
     story = choice.structure, choice.reason, _rms(outputs, fits), choice.motion, choice.laps
