@@ -21,7 +21,7 @@ static inline int evokm_sound_step(const evokm_plan *plan, const evokm_step *s) 
     case EVOKM_GATHER:
         if (!evokm_within(s->data, 3 * n, numbers)) return 0;
         for (const double *place = plan->data + s->data; place < plan->data + s->data + n; place++)
-            if (!(*place >= 0 && *place < (double)work)) return 0;
+            if (!evokm_finite(place, 1) || *place < 0 || *place >= (double)work) return 0;
         read = 0;
         break;
     case EVOKM_MATRIX:
@@ -74,7 +74,8 @@ static inline int evokm_open(evokm_plan *plan, const void *bytes, size_t size) {
     plan->step = (const evokm_step *)(const void *)(plan->output + at->outputs);
     for (const evokm_output *o = plan->output; o < plan->output + at->outputs; o++) {
         const int32_t width = o->period > 0 ? 2 : o->classes > 2 ? o->classes : 1;
-        if (!evokm_within(o->score, width, at->columns) ||
+        const double own[] = {o->period, o->start, o->threshold, o->low, o->high, o->fallback};
+        if (!evokm_finite(own, 6) || !evokm_within(o->score, width, at->columns) ||
             !evokm_within(o->values, o->classes, at->numbers))
             return -1;
     }

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "evokm-chain.h"
 
@@ -173,9 +174,16 @@ static inline double evokm_clamp(double value, double low, double high) {
     return value < low ? low : value > high ? high : value;
 }
 
+/* By their bits, since -ffast-math removes isfinite and every comparison that would find a NaN.
+   The mask is volatile, so that no compiler can recognise the test. */
 static inline int evokm_finite(const double *values, int32_t n) {
-    for (int32_t i = 0; i < n; i++)
-        if (!isfinite(values[i])) return 0;
+    const volatile uint64_t hidden = UINT64_C(0x7ff) << 52;
+    const uint64_t exponent = hidden;
+    for (int32_t i = 0; i < n; i++) {
+        uint64_t bits;
+        memcpy(&bits, values + i, sizeof bits);
+        if ((bits & exponent) == exponent) return 0;
+    }
     return 1;
 }
 
