@@ -24,11 +24,17 @@ using Clock = std::chrono::steady_clock;
 
 struct Keys { std::string public_key, secret_key, name_server_key; };  // as Z85 text
 
+#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+constexpr double never = std::numeric_limits<double>::max();
+#else
+constexpr double never = std::numeric_limits<double>::infinity();
+#endif
+
 struct Answer {
-    bool ok = false;  // if not, there is no model yet or x is not finite, and y is as it was
+    bool ok = false;  // if not, there is no model or x is not finite, and y is as it was
     bool novel = false;
     int64_t version = 0, revision = 0;
-    double age = std::numeric_limits<double>::infinity();  // seconds since that model arrived
+    double age = never;  // seconds since that model arrived
 };
 
 class Follower {
@@ -51,7 +57,9 @@ public:
     // For one thread only. It allocates nothing, takes no lock and never waits. std may be null.
     Answer predict(const double* x, double* y, double* std = nullptr,
                    Clock::time_point now = Clock::now()) noexcept {
-        if (old_ && seconds(now - since_) >= blend_ && !retired_.load()) {
+        const uint32_t resets = resets_.load();
+        if (old_ && (seconds(now - since_) >= blend_ || new_->resets < resets) &&
+            !retired_.load()) {
             retired_.store(old_);
             old_ = nullptr;
         }
@@ -59,9 +67,10 @@ public:
             old_ = new_;
             new_ = next;
             since_ = now;
-            blend_ = old_ && old_->same_classes(*new_) ? new_->blend : 0;
+            const bool alike = old_ && old_->resets == new_->resets && old_->same_classes(*new_);
+            blend_ = alike ? new_->blend : 0;
         }
-        if (!new_) return {};
+        if (!new_ || new_->resets < resets) return {};
         const double share = blend_ > 0 ? evokm_clamp(seconds(now - since_) / blend_, 0, 1) : 1;
         auto& work = (old_ && old_->work.size() > new_->work.size() ? old_ : new_)->work;
         const int found =
@@ -80,6 +89,7 @@ private:
         evokm_plan plan;
         int64_t version, revision;
         double blend;
+        uint32_t resets;  // before it arrived. One more, and it is discarded.
         Clock::time_point arrived = Clock::now();
 
         bool same_classes(const Model& other) const {
@@ -89,6 +99,7 @@ private:
         }
     };
     static_assert(std::atomic<Model*>::is_always_lock_free);
+    static_assert(std::atomic<uint32_t>::is_always_lock_free);
 
     static double seconds(Clock::duration d) { return std::chrono::duration<double>(d).count(); }
 
@@ -102,6 +113,12 @@ private:
         socket.set(zmq::sockopt::linger, 0);
         socket.set(zmq::sockopt::rcvhwm, 4);
         socket.set(zmq::sockopt::rcvtimeo, type == zmq::socket_type::sub ? 20 : 500);
+        // A reader never writes, so only these probes show it that the node has hung up.
+        socket.set(zmq::sockopt::tcp_keepalive, 1);
+        socket.set(zmq::sockopt::tcp_keepalive_idle, 2);
+        socket.set(zmq::sockopt::tcp_keepalive_intvl, 1);
+        socket.set(zmq::sockopt::tcp_keepalive_cnt, 3);
+        socket.set(zmq::sockopt::connect_timeout, 2000);  // or TCP's retries grow minutes apart
         socket.set(zmq::sockopt::ipv6, endpoint.find('[') != std::string::npos);
         if (!keys_.secret_key.empty()) {
             socket.set(zmq::sockopt::curve_publickey, keys_.public_key);
@@ -131,9 +148,24 @@ private:
         endpoint = entry["endpoint"].as<std::string>();
     }
 
-    std::unique_ptr<Model> read(const zmq::message_t& frame) const try {
+    // Returns false if the message is of no use.
+    bool take(const zmq::message_t& frame) try {
         const auto handle = unpack(frame);
         Fields fields = handle->as<Fields>();
+        if (!fields["reset"].is_nil() && fields["reset"].as<bool>()) {
+            resets_++;
+            last_ = -1;
+            return true;
+        }
+        auto model = read(fields);
+        if (!model) return false;
+        if (!repeats(*model)) delete offered_.exchange(model.release());
+        return true;
+    } catch (const std::exception&) {
+        return false;
+    }
+
+    std::unique_ptr<Model> read(Fields& fields) const {
         const auto raw = fields["plan"].as<msgpack::type::raw_ref>();
         const auto crc = crc32(0, reinterpret_cast<const Bytef*>(raw.ptr), raw.size);
         if (crc != fields["crc"].as<uint32_t>()) return nullptr;
@@ -148,9 +180,8 @@ private:
         model->version = fields["version"].as<int64_t>();
         model->revision = fields["revision"].as<int64_t>();
         model->blend = fields["blend"].as<double>();
-        return std::isfinite(model->blend) && model->blend >= 0 ? std::move(model) : nullptr;
-    } catch (const std::exception&) {
-        return nullptr;
+        model->resets = resets_.load();
+        return evokm_finite(&model->blend, 1) && model->blend >= 0 ? std::move(model) : nullptr;
     }
 
     void follow() {
@@ -165,10 +196,8 @@ private:
             zmq::message_t frame;
             if (!models) {
                 std::this_thread::sleep_until(next);
-            } else if (models.recv(frame)) {
-                auto model = read(frame);
-                if (!model) refused_++;
-                else if (!repeats(*model)) delete offered_.exchange(model.release());
+            } else if (models.recv(frame) && !take(frame)) {
+                refused_++;
             }
         } catch (const zmq::error_t& error) {
             if (error.num() == ETERM) return;
@@ -191,6 +220,7 @@ private:
     // The background thread offers a model and frees one that is retired. Each has one owner.
     std::atomic<Model*> offered_{nullptr}, retired_{nullptr};
     std::atomic<uint64_t> refused_{0};
+    std::atomic<uint32_t> resets_{0};
     Model *old_ = nullptr, *new_ = nullptr;
     Clock::time_point since_;
     double blend_ = 0;

@@ -71,6 +71,8 @@ class Mapping:
             self._events.write(event)
         except PortError:  # too large, with the kernels of so many machines
             self._events.write(self.history.events[-1])
+        if event["event"] == "reset":
+            self._publish_model()
         if event["event"] != "progress":
             level = logging.WARNING if event["event"] in _TROUBLE else logging.INFO
             log.log(
@@ -80,6 +82,11 @@ class Mapping:
                 describe(event),
                 extra={"topic": (self.name, event["event"])},
             )
+
+    @property
+    def discarded(self) -> bool:
+        """Whether no model has come since a reset. The history keeps that over a restart."""
+        return self.model is None and any(e["event"] == "reset" for e in self.history.events)
 
     def serving_model(self) -> Model:
         if self.model is None:
@@ -100,7 +107,8 @@ class Mapping:
 
     def tick(self) -> None:
         """Called once a second."""
-        if self.model is not self._published:
+        # A slow reader loses messages, and must not go on with a discarded model for that.
+        if self.model is not self._published or self.discarded:
             self._publish_model()
         self._note_condition(self.vitals())
 
@@ -152,5 +160,7 @@ class Mapping:
 
     def _publish_model(self) -> None:
         self._published = self.model
-        if self.model and self._models.has_readers:
+        if self._models.has_readers and self.discarded:
+            self._models.write(version=0, revision=0, reset=True)
+        elif self._models.has_readers and self.model:
             self._models.write(self.model_message())

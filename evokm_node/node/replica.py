@@ -27,6 +27,7 @@ log = logging.getLogger("evokm")
 
 SAVE_EVERY = 60.0  # seconds between saves of the same version, for the sake of an SD card
 _FILES = ("followed.evokm", "followed-before.evokm")
+_DISCARDED = "discarded"  # an empty file, from the trainer's reset until its next model
 
 
 class Replica(Mapping):
@@ -38,6 +39,7 @@ class Replica(Mapping):
         self._trouble: str | None = None
         self._fetching = threading.Lock()
         self._wanted: str | None = None  # the mapping whose large model is yet to be fetched
+        self._discarded = (store.path / _DISCARDED).exists()
         network.input(f"{prefix}/model:i", self._receive, latest=True)
         for port in ("train:i", "retrain:i"):
             network.input(f"{prefix}/{port}", self.refuse)
@@ -46,6 +48,11 @@ class Replica(Mapping):
 
     def refuse(self, request: Request) -> Message:
         raise PortError("forbidden", f"{self.name} only predicts: it follows {self.config.follow}")
+
+    @property
+    def discarded(self) -> bool:
+        """A replica serves on, since it is there to outlast its trainer, but tells its readers."""
+        return self._discarded
 
     def tick(self) -> None:
         super().tick()
@@ -57,7 +64,8 @@ class Replica(Mapping):
         return super().vitals() | {"storage": self._trouble}
 
     def status(self) -> Message:
-        return super().status() | self.vitals() | {"follows": self.config.follow}
+        own = {"follows": self.config.follow, "discarded": self._discarded}
+        return super().status() | self.vitals() | own
 
     def close(self) -> None:
         self._save()
@@ -85,7 +93,10 @@ class Replica(Mapping):
 
     def _receive(self, request: Request) -> Message:
         data = request.body.get("model")
-        if data is None and isinstance(fetch := request.body.get("fetch"), str):
+        if request.body.get("reset") is True:
+            self._wanted = None
+            self._discard()
+        elif data is None and isinstance(fetch := request.body.get("fetch"), str):
             self._wanted = fetch
             self._fetch()
         elif not isinstance(data, bytes):
@@ -97,6 +108,12 @@ class Replica(Mapping):
                     conformed(model_file.decode(Model, data, self.model), self.config.layout)
                 )
         return {}
+
+    def _discard(self) -> None:
+        if not self._discarded:
+            self._discarded = True
+            self._store.put(_DISCARDED, b"")
+            self.announce("reset", source=self.config.follow)
 
     def _fetch(self) -> None:
         if self._wanted and self._fetching.acquire(blocking=False):
@@ -120,6 +137,10 @@ class Replica(Mapping):
 
     def _follow(self, model: Model) -> None:
         old = self.model
+        if self._discarded:
+            self._discarded = False
+            with contextlib.suppress(OSError):
+                (self._store.path / _DISCARDED).unlink()
         self.serve(model)
         if old is None or old.version != model.version:
             self._save()
