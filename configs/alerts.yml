@@ -8,6 +8,12 @@ groups:
         for: 30s
         annotations:
           summary: The node does not answer.
+      # Every other rule goes quiet without the monitor. The first half names one among several.
+      - alert: EvokmMonitorDown
+        expr: (max_over_time(evokm_up[1d]) unless evokm_up) or on () absent(evokm_up)
+        for: 1m
+        annotations:
+          summary: The monitor does not answer, so no other alert can fire.
       - alert: EvokmDiskTrouble
         expr: evokm_condition{condition="disk trouble"} == 1
         annotations:
