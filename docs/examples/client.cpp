@@ -43,7 +43,9 @@ int main(int argc, char** argv) try {
     Port train = open("/robot/reaching/train:i"), predict = open("/robot/reaching/predict:io");
 
     Row arm{60, 10, 0, 45}, head{-22.5, -27.2, 8.2};
-    for (double angle : predict.request<Row>({{"x", arm}})["y"].as<Row>()) std::cout << angle << " ";
+    Fields answer = predict.request<Row>({{"x", arm}});
+    if (answer["novel"].as<bool>()) std::cerr << "this pose is novel: do not act on the answer\n";
+    for (double angle : answer["y"].as<Row>()) std::cout << angle << " ";
     std::cout << "\naccepted " << train.request<Row>({{"x", arm}, {"y", head}})["accepted"] << "\n";
 } catch (const std::exception& error) {
     std::cerr << error.what() << "\n";

@@ -20,5 +20,7 @@ const train = await open("/robot/reaching/train:i");
 const predict = await open("/robot/reaching/predict:io");
 
 const arm = [60, 10, 0, 45], head = [-22.5, -27.2, 8.2];
-console.log(...(await predict({ x: arm })).y);
+const answer = await predict({ x: arm });
+if (answer.novel) console.error("this pose is novel: do not act on the answer");
+console.log(...answer.y);
 console.log("accepted", (await train({ x: arm, y: head })).accepted);

@@ -17,9 +17,10 @@ int main(int argc, char** argv) {
     auto now = evokm::Clock::now();
     for (long tick = 0; tick < ticks; tick++) {
         std::this_thread::sleep_until(now += std::chrono::milliseconds(1));
-        // Read your sensors into `arm` here, and use `head` only if the answer is ok.
+        // Read your sensors into `arm` here, and use `head` only if it is `usable`.
         const evokm::Answer answer = model.predict(arm, head, nullptr, now);
-        if (answer.ok && tick % every == 0) {  // a real loop leaves printing to another thread
+        const bool usable = answer.ok && !answer.novel;
+        if (usable && tick % every == 0) {  // a real loop leaves printing to another thread
             printf("version %ld age %.3f refused %lu head %.9f %.9f %.9f\n", long(answer.version),
                    answer.age, (unsigned long)model.refused(), head[0], head[1], head[2]);
             fflush(stdout);
