@@ -100,13 +100,11 @@ class Life(RuleBasedStateMachine):
 
     @rule(name=st.sampled_from([*COMMANDS]))
     def command(self, name):
-        if name == "reset":
-            self.mend_disk()  # or a restart may or may not bring its rows back
         self.drain()
-        with contextlib.suppress(EvokmError):
+        with contextlib.suppress(EvokmError, PortError):
             self.service.command(COMMANDS[name])
-        if name == "reset":
-            self.wiped = self.service.read(self.unaccounted)
+            if name == "reset":
+                self.wiped = self.service.read(self.unaccounted)
         self.act()
 
     @rule()
@@ -114,7 +112,8 @@ class Life(RuleBasedStateMachine):
         self.drain()
         journal = self.service.journal
         if (kept := journal.versions()) and (model := journal.version(kept[0])):
-            self.service.command(lambda learner: learner.adopt(model, "rollback", kept[0]))
+            with contextlib.suppress(PortError):
+                self.service.command(lambda learner: learner.adopt(model, "rollback", kept[0]))
         self.act()
 
     @rule(clean=st.booleans())
@@ -163,9 +162,10 @@ class Life(RuleBasedStateMachine):
 
 def test_a_search_that_waited_for_the_disk_starts_once_that_is_back():
     (life := Life()).start(0)
+    life.service.command(Learner.retrain)
     life.break_disk("write")
     life.rows(1, "clean")
-    life.command("retrain")
+    assert not life.effects.job
     life.mend_disk()
     assert life.effects.job
     life.teardown()

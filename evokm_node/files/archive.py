@@ -97,11 +97,11 @@ def read(path: Path) -> bytes:
         return file.read()
 
 
-def write(path: Path, data: bytes, sync: bool = True) -> None:
+def write(path: Path, data: bytes, sync: bool = True, mode: int = 0o666) -> None:
     """A power cut leaves the old file or the new. Without `sync`, the caller syncs the folder."""
     draft = path.with_name(path.name + ".tmp")
     try:
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
         try:
             write_all(descriptor, data)
             os.fsync(descriptor)

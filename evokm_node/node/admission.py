@@ -12,6 +12,7 @@ from evokm_node.learning.events import Trouble
 from evokm_node.learning.learner import Learner
 from evokm_node.node.config import MappingConfig
 from evokm_node.node.journal import Journal, RequestId
+from evokm_node.node.rejections import Bad
 from evokm_node.node.requests import labelled, needs_stamps, training_rows
 from evokm_ports import PortError
 from evokm_ports.wire import Message, show
@@ -24,11 +25,11 @@ class Admission:
         self._widths = len(config.inputs), len(config.outputs)
         self._unstamped = needs_stamps(config.layout.pipeline)
         limits = [channel.limits for channel in config.inputs + config.outputs]
-        self._limits = None
-        if any(limits):
-            self._limits = np.array([pair or (-np.inf, np.inf) for pair in limits]).T
-        else:  # they may have been removed since such a fault began
-            learner.report(Trouble.OUT_OF_LIMITS, [], 0)
+        self._limits = np.array([pair or (-np.inf, np.inf) for pair in limits]).T
+        self._beyond = learner.status()["state"] == "fault"  # whether a fault of limits may last
+        if self._beyond and not any(limits):  # they may have been removed since it began
+            sound = np.zeros((1, len(limits)), bool)
+            journal.accept(np.empty((0, 1 + len(limits))), bad={Trouble.OUT_OF_LIMITS: sound})
 
     def train(self, body: Message) -> tuple[Message, bool]:
         """The reply to a `train:i` request, and whether it was a single row."""
@@ -60,22 +61,18 @@ class Admission:
         if self._learner.paused:
             rejected["paused"] += len(rows)
             rows = rows[:0]
-        if self._limits is not None and len(rows):
-            beyond = (rows[:, 1:] < self._limits[0]) | (rows[:, 1:] > self._limits[1])
-            bad = beyond.any(1)
-            layout, places = self._learner.layout, np.flatnonzero(beyond.any(0))
-            derived = len(layout.pipeline.sources)  # these lie between inputs and outputs
-            channels = (places + derived * (places >= self._widths[0])).tolist()
-            self._learner.report(Trouble.OUT_OF_LIMITS, channels, int(bad.sum()))
-            if not bad[-1]:
-                self._learner.report(Trouble.OUT_OF_LIMITS, channels, 0)
-            rejected["out_of_limits"] += int(bad.sum())
-            rows = rows[~bad]
-        if (len(rows) or request) and not self._journal.accept(rows, request, rejected.total()):
+        bad: Bad = {}
+        beyond = (rows[:, 1:] < self._limits[0]) | (rows[:, 1:] > self._limits[1])
+        if len(rows) and (self._beyond or beyond.any()):
+            bad[Trouble.OUT_OF_LIMITS] = beyond
+            rejected["out_of_limits"] += int(beyond.any(1).sum())
+            rows = rows[~beyond.any(1)]
+        news = len(rows) or request or rejected.total()
+        if news and not self._journal.accept(rows, request, rejected, bad):
             self._journal.rejected["storage"] += len(rows)
             raise PortError("storage", f"{self._journal.trouble}; the rows were not taken")
-        if rejected:
-            self._journal.rejected.update(rejected)
+        if bad:
+            self._beyond = bool(beyond[-1].any())
         return len(rows)
 
 

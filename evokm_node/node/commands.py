@@ -188,9 +188,10 @@ class Commands:
         if "version" in request.body:
             wanted = [version for version in [_count(request, "version", 0)] if version in kept]
         for number in wanted:
-            if model := service.journal.version(number):
+            with trainer.acting():  # tells of any damage
+                model = service.journal.version(number)
+            if model:
                 return self._adopt(request, model, f"rollback to {number}", number)
-        trainer.command(lambda _: None)  # tells of any damage
         kept = service.journal.versions()
         raise PortError("not_found", f"there is no such earlier version; kept are {kept}")
 
@@ -210,15 +211,16 @@ class Commands:
                 else self._adopt(request, model_file.decode(Model, whole), "loaded")
             )
         trainer, name = self._trainer(request), _saved(request)
-        model = trainer.command(lambda _: trainer.service.journal.saved_model(name))
+        with trainer.acting():
+            model = trainer.service.journal.saved_model(name)
         return self._adopt(request, model, f"loaded {name}")
 
     def save(self, request: Request) -> Message:
         """Keep the serving model in the state folder as `name`."""
         trainer = self._trainer(request)
-        trainer.service.journal.save_model(
-            _saved(request), model_file.encode(trainer.serving_model())
-        )
+        name, data = _saved(request), model_file.encode(trainer.serving_model())
+        with trainer.acting():
+            trainer.service.journal.save_model(name, data)
         return {}
 
     def urdf(self, request: Request) -> Message:
@@ -229,9 +231,8 @@ class Commands:
                 "bad_request", "'text' must hold a URDF, and 'joints' names with commas"
             )
         trainer = self._trainer(request)
-        changed = trainer.service.describe_robot(text, joints)
-        trainer.command(lambda learner: None)
-        return {"changed": changed}
+        with trainer.acting():
+            return {"changed": trainer.service.describe_robot(text, joints)}
 
     def _adopt(self, request: Request, model: Model, reason: str, origin: int = 0) -> Message:
         trainer = self._trainer(request)

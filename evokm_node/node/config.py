@@ -239,6 +239,7 @@ class Config(Section):
         default_factory=default_name_server
     )
     state_dir: File = Field(Path("state"), validate_default=True)
+    sync: bool = True  # whether the `ok` of `train:i` waits for the disk
     host: str | None = None
     keys: File | None = None
     insecure: bool = False

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -25,13 +27,31 @@ class History:
         self.events: list[Message] = []
         self.points: list[list[float]] = []  # row, t and nMSE
         self.searches: list[Message] = []
+        self.on_note: Callable[[Message], object] = lambda event: None
 
     def note(self, event: Message) -> Message:
-        """Stamps the event and enters it. Returns it whole."""
-        event = {"mapping": self._mapping, "t": time.time(), **event}
+        """Stamps the event, enters it and hands it to `on_note`. Returns it whole."""
+        self.enter(event := self.stamped(event))
+        self.on_note(event)
+        return event
+
+    def stamped(self, event: Message) -> Message:
+        return {"mapping": self._mapping, "t": time.time(), **event}
+
+    @contextlib.contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """If the block raises, the events that it entered are taken out."""
+        events, searches = list(self.events), self.searches
+        try:
+            yield
+        except Exception:
+            self.events, self.searches = events, searches
+            raise
+
+    def enter(self, event: Message) -> None:
         if event["event"] == "progress":
             self._progress(event)
-            return event
+            return
         if event["event"] == "job_started" and event["job"] == "search":
             search = {"t": event["t"], "reason": event["reason"], "evaluations": [], "error": []}
             self.searches = [*self.searches[1 - SEARCHES :], search]
@@ -40,7 +60,6 @@ class History:
         if len(self.events) > EVENTS:  # so that a flood of one kind cannot push out the others
             commonest = Counter(own["event"] for own in self.events).most_common(1)[0][0]
             self.events.remove(next(own for own in self.events if own["event"] == commonest))
-        return event
 
     def _folded(self, event: Message) -> Message:
         """Takes out the entry that this event repeats, if only repeating ones have come since."""

@@ -17,9 +17,9 @@ from evokm_node.errors import EvokmError
 from evokm_node.node import systemd
 from evokm_node.node.commands import Commands
 from evokm_node.node.config import Config, MappingConfig
+from evokm_node.node.folder import StateFolder
 from evokm_node.node.mapping import Mapping
 from evokm_node.node.replica import Replica
-from evokm_node.node.store import StateFolder
 from evokm_node.node.trainer import Trainer
 from evokm_node.node.workers import Workers
 from evokm_ports import Keys, Network
@@ -54,7 +54,9 @@ def serve(config: Config) -> None:
                     return
                 common = (network, name, f"{config.name}/{name}", own, state.store(name))
                 mappings[name] = (
-                    Replica(*common) if own.follow else Trainer(*common, workers, learners)
+                    Replica(*common)
+                    if own.follow
+                    else Trainer(*common, workers, learners, config.sync)
                 )
                 stack.callback(mappings[name].close)
                 mappings[name].watch_ports()

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from evokm_node.errors import EvokmError
 from evokm_node.files import archive
 from evokm_node.files.archive import DamagedError, Record
-from evokm_node.node.parts import unshelve
+from evokm_node.node.parts import Losses, unshelve
 from evokm_node.node.store import Store, numbers
+
+_NO_ROWS = re.compile(rb"kind.(error|event|told)")  # how the other records begin
 
 
 @dataclass
@@ -18,8 +21,8 @@ class Recovered:
     journal: list[Record] = field(default_factory=list)
     damaged: dict[Path, str] = field(default_factory=dict)
     last_version: int = 0  # from the files' names, so that it outlives their contents
-    lost_rows: int = 0  # that the checkpoint had
-    lost_tail: int = 0  # bytes at the end of the newest segment
+    lost: Losses = field(default_factory=Losses)  # of what the checkpoint had
+    lost_tail: int = 0  # bytes of rows at the end of the newest segment
 
 
 def recover(store: Store) -> Recovered:
@@ -43,8 +46,8 @@ def recover(store: Store) -> Recovered:
         try:
             if not records or records[0]["kind"] != "checkpoint":
                 raise DamagedError("it has no checkpoint")
-            lost: list[int] = []
-            found.checkpoint, found.lost_rows = unshelve(records.pop(0), part, lost), sum(lost)
+            lost = Losses()
+            found.checkpoint, found.lost = unshelve(records.pop(0), part, lost), lost
         except DamagedError as error:
             found.damaged.setdefault(path, str(error))
         found.journal[:0] = records
@@ -66,7 +69,8 @@ def _records(path: Path, damaged: dict[Path, str]) -> tuple[list[Record], int]:
             # A last record that is cut short was never acknowledged.
             elif following > 0 or not offset or not isinstance(error, archive.CutShortError):
                 damaged.setdefault(path, f"at byte {offset}, {error}")
-                tail = (len(data) - offset) * (following < 0 < offset)
+                rows = not _NO_ROWS.search(data, offset, offset + 32)
+                tail = (len(data) - offset) * (rows and following < 0 < offset)
             offset = following
         except EvokmError as error:
             raise EvokmError(f"cannot read {path}: {error}") from None

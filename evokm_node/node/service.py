@@ -22,13 +22,10 @@ from evokm_node.node.history import History
 from evokm_node.node.journal import Journal
 from evokm_node.node.store import Store
 from evokm_node.tuning.urdf import read_body
-from evokm_ports import PortError
 from evokm_ports.wire import Message
 
 Result = TypeVar("Result")
 _URDF, _JOINTS = "robot.urdf", "robot-joints.txt"
-# These are on disk before anyone hears of them.
-_SAVED = (events.Refused, events.Reset, events.Drift, events.ContextStarted)
 
 
 @dataclass(frozen=True)
@@ -50,14 +47,14 @@ class MappingService:
         )
         self._store, self._config = store, config
         self.journal = Journal(store, self._learner, self.history)
+        if (store.path / _JOINTS).exists() and config.ros and config.ros.description:
+            joints = (store.path / _JOINTS).read_text() or None  # for a job that the replay starts
+            self._learner.use_urdf(str(store.path / _URDF), joints, search=False)
         self.journal.restore()
+        self._noted = self._note_damage()  # and yet to be published
         self._admission = Admission(config, self._learner, self.journal)
         self._model: Model | None = None
         self._trouble: str | None = None
-        self._unsaved = False
-        if (store.path / _JOINTS).exists() and config.ros and config.ros.description:
-            joints = (store.path / _JOINTS).read_text() or None
-            self._learner.use_urdf(str(store.path / _URDF), joints, search=False)
         if config.model and not self._learner.last_version:
             self._learner.adopt(Model.load(config.model), "starting model")
 
@@ -100,24 +97,20 @@ class MappingService:
             (draft := Path(folder, _URDF)).write_text(urdf, "utf-8")
             read_body(str(draft), joints, [c.name for c in config.inputs], config.tuning.joints)
         new = not path.exists() or path.read_bytes() != urdf.encode()
-        if not (
-            self._store.put(_URDF, urdf.encode())
-            and self._store.put(_JOINTS, (joints or "").encode())
-        ):
-            raise PortError("storage", str(self.journal.trouble))
-        self._learner.use_urdf(str(path), joints, search=new)
+        with self.journal.command():
+            for name, text in ((_URDF, urdf), (_JOINTS, joints or "")):
+                if not self._store.put(name, text.encode()):
+                    raise self.journal.refusal()
+            self._learner.use_urdf(str(path), joints, search=new)
         return new
-
-    def retrain(self) -> None:
-        self._learner.retrain()
 
     def read(self, question: Callable[[Learner], Result]) -> Result:
         return question(self._learner)
 
     def command(self, change: Callable[[Learner], Result]) -> Result:
-        """It is saved with the next `effects`."""
-        self._unsaved = True
-        return change(self._learner)
+        """It is on disk when this returns. If this raises, it has had no effect."""
+        with self.journal.command():
+            return change(self._learner)
 
     def status(self) -> Message:
         journal = self.journal
@@ -127,7 +120,7 @@ class MappingService:
         }
 
     def close(self) -> None:
-        """The history and the learner's doubts are in no other record than a checkpoint."""
+        """So that the next start has nothing to replay."""
         self.journal.checkpoint()
 
     def effects(self, start_jobs: bool = True, retry_storage: bool = False) -> Effects:
@@ -136,18 +129,18 @@ class MappingService:
             journal.checkpoint()
         if start_jobs and journal.trouble is None:
             learner.next_job()
-        told, residuals = learner.take_news()
-        damage, journal.damage, note = journal.damage, [], self.history.note
-        messages = [*map(note, damage), *(note(e.message() | {"row": row}) for row, e in told)]
-        self._unsaved |= bool(damage)
-        saved = any(isinstance(event, _SAVED) for _, event in told)
-        if saved or self._unsaved or journal.long:
-            journal.checkpoint()
-            self._unsaved = False
+        messages, self._noted, note = self._noted + self._note_damage(), [], self.history.note
+        journal.note_news()
+        told, residuals = journal.chronicle.take()
+        messages += [message for _, message in told]
         if bool(journal.trouble) != bool(self._trouble):
             failed: Message = {"event": "storage_failed", "reason": journal.trouble}
             messages.append(note(failed if journal.trouble else {"event": "storage_restored"}))
         self._trouble = journal.trouble
         if learner.serving is None or learner.serving.version <= journal.saved_version:
             self._model = learner.serving
-        return Effects(self._model, learner.job, messages, [event for _, event in told], residuals)
+        return Effects(self._model, learner.job, messages, [event for event, _ in told], residuals)
+
+    def _note_damage(self) -> list[Message]:
+        damage, self.journal.damage = self.journal.damage, []
+        return [*map(self.history.note, damage)]

@@ -1,157 +1,245 @@
-"""The state folder (docs/formats.md).
+"""One mapping's files in the state folder (docs/formats.md).
 
-A mapping's state is a few segments. Each begins with a checkpoint and goes on with the rows
-accepted after it. A write reaches the kernel before it is acknowledged, which a kill cannot
-undo; one thread syncs every second, which bounds what a power cut can. An append-only file
-costs a row about its own size, where a database commit costs a page.
+Its state is a few segments. Each begins with a checkpoint and goes on with the records appended
+after it. An append-only file costs a row about its own size, where a database commit costs a page.
+Whole files are durable when their call returns. Appended records are made so by `sync`, on another
+thread, and all who wait for them meanwhile share the next one.
 """
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
-import json
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Set
 from pathlib import Path
 
-from evokm_node.errors import EvokmError
 from evokm_node.files import archive
-from evokm_node.files.archive import FORMAT, Record
+from evokm_node.files.archive import Record
+from evokm_node.node import privacy
 
-SYNC = 1.0  # seconds between group commits
 SEGMENTS, MODELS, DAMAGED = 3, 5, 5  # how many are kept
 _SEGMENT = re.compile(r"(\d+)-v(\d+)\.log")
 _PART = re.compile(rb"[0-9a-f]{32}\.part")
-
-
-class StateFolder:
-    """Holds the folder's lock, and syncs its stores."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._stores: list[Store] = []
-        path.mkdir(parents=True, exist_ok=True)
-        self._lock = os.open(path, os.O_RDONLY)  # the kernel frees it however we end
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            found = check_format(path)
-        except BlockingIOError:
-            os.close(self._lock)
-            raise EvokmError(f"the state folder {path} is in use by another node") from None
-        except EvokmError:
-            os.close(self._lock)
-            raise
-        if found != FORMAT:
-            with contextlib.suppress(OSError):  # each store will report it
-                archive.write(path / "format.json", json.dumps({"format": FORMAT}).encode())
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._sync, name="sync", daemon=True)
-        self._thread.start()
-
-    def store(self, mapping: str) -> Store:
-        self._stores.append(Store(self.path / mapping))
-        return self._stores[-1]
-
-    def close(self) -> None:
-        self._closing.set()
-        self._thread.join(1.0)
-        for store in self._stores:
-            store.close()
-        os.close(self._lock)
-
-    def _sync(self) -> None:
-        closing = False
-        while not closing:
-            closing = self._closing.wait(SYNC)
-            for store in list(self._stores):
-                store.sync()
-
-
-def check_format(path: Path) -> int | None:
-    """A missing or unreadable marker is no obstacle: every record carries its format too."""
-    try:
-        found = json.loads((path / "format.json").read_bytes())["format"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-    if found not in range(1, FORMAT + 1):
-        raise EvokmError(
-            f"{path} has format {found} and this release reads up to {FORMAT}: upgrade evokm"
-        )
-    return int(found)
+Synced = Callable[[str | None], object]  # is told why the sync failed, if it did
 
 
 class Store:
-    """One mapping's folder. After any failure `trouble` is set, until a checkpoint succeeds."""
+    """After any failure `trouble` is set, until a checkpoint succeeds. `wake` asks for a `sync`."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, wake: Callable[[], object] = lambda: None) -> None:
+        self.path, self._wake = path, wake
         self.trouble: str | None = "nothing is written yet"
-        self._segment: Path | None = None
+        self._guard = threading.Lock()  # for these four, which `sync` shares
         self._descriptor: int | None = None
-        self._unsynced: dict[Path, bool] = {}  # whether the file is new
-        self._guard, self._sweeping = threading.Lock(), threading.Lock()
+        self._dirty = False
+        self._waiting: list[Synced] = []
+        # A failed sync may drop its pages, so a second one would succeed and prove nothing.
+        self._doubt: str | None = self.trouble
+        self._changing = threading.RLock()  # for the rest, and for the set of files
+        self._written: list[tuple[Path, Path | None]] = []  # each with a copy of what it replaced
+        self._depth = 0  # of `together`
+        self._made: set[Path] = set()  # folders that this run has made or found
+        self._unsynced: set[Path] = set()  # folders with new entries
+        self._parts: dict[Path, Set[str]] = {}  # that each segment needs
+        self._kept: Set[int] | None = None  # versions to spare, while old files are yet to go
 
-    def set_aside(self, path: Path) -> None:
-        folder = self.path / "damaged"
-        with contextlib.suppress(OSError):
-            folder.mkdir(exist_ok=True)
-            path.replace(folder / path.name)
-            for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-DAMAGED]:
-                old.unlink()
+    # Appended records
 
-    def append(self, record: Record) -> None:
-        if self.trouble is None and self._descriptor is not None and self._segment:
+    def append(self, record: Record) -> bool:
+        """Returns whether the kernel has it, which a kill cannot undo."""
+        if self.trouble or self._descriptor is None:
+            return False
+        try:
+            archive.write_all(self._descriptor, archive.encode(record))
+        except OSError as error:
+            self._fail(error)
+            return False
+        with self._guard:
+            self._dirty = True
+        return True
+
+    def commit(self, synced: Synced) -> None:
+        """Have the syncing thread call back once all that is appended so far is durable."""
+        with self._guard:
+            self._waiting.append(synced)
+        self._wake()
+
+    @property
+    def awaited(self) -> bool:
+        return bool(self._waiting)
+
+    def sync(self) -> None:
+        """Make the appended records durable, and delete what a checkpoint has replaced."""
+        with self._guard:
+            waiting, self._waiting = self._waiting, []
+            dirty, self._dirty, failure = self._dirty, False, self._doubt
+        try:
+            if dirty:
+                self._sync_segment()
+        except OSError as error:
+            with self._guard:
+                failure = self._doubt = self._fail(error)
+        for synced in waiting:
+            synced(failure)
+        if self._kept is not None:
             try:
-                archive.write_all(self._descriptor, archive.encode(record))
-                self._dirty(self._segment, False)
+                self._prune()
             except OSError as error:
                 self._fail(error)
 
-    def part_path(self, name: str) -> Path:
-        return self.path / "parts" / Path(name).name
+    def _sync_segment(self) -> None:
+        with self._guard:
+            if self._descriptor is None:
+                return
+            descriptor = os.dup(self._descriptor)  # a checkpoint may close it meanwhile
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    # Whole files
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """If the block raises, the files that it wrote are as they were before. Blocks may nest."""
+        with self._changing:
+            first, self._depth = len(self._written), self._depth + 1
+            try:
+                yield
+            except Exception:
+                self._withdraw(self._written[first:])
+                del self._written[first:]
+                raise
+            finally:
+                self._depth -= 1
+                while self._written and not self._depth:
+                    if before := self._written.pop()[1]:
+                        with contextlib.suppress(OSError):
+                            before.unlink()
+
+    def put(self, name: str, data: bytes) -> bool:
+        """Write a whole file. Returns whether it worked."""
+        try:
+            with self.together():
+                self._write(self.path / name, data)
+                self._sync_folders()
+        except OSError as error:
+            self._fail(error)
+            return False
+        return True
 
     def put_part(self, record: Record) -> str:
         """For `checkpoint`'s `make`. A part is named after its content, so it is written once."""
         data = archive.encode(record)
         path = self.part_path(f"{hashlib.sha256(data).hexdigest()[:32]}.part")
+        self._make(path.parent)
         if not path.exists():
-            path.parent.mkdir(exist_ok=True)
-            archive.write(path, data)
+            self._write(path, data)
         return path.name
 
-    def checkpoint(self, make: Callable[[], Record], version: int) -> None:
-        """Begin a new segment."""
-        with self._sweeping:
-            self._checkpoint(make, version)
+    def checkpoint(
+        self,
+        make: Callable[[], tuple[Record, Set[str]]],
+        version: int,
+        files: dict[str, bytes],
+        kept: Set[int],
+    ) -> bool:
+        """Write the `files` and begin a new segment, or do neither. Returns which.
 
-    def _checkpoint(self, make: Callable[[], Record], version: int) -> None:
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            record = make()
-            number = max((numbers(path)[0] for path in self.segments()), default=0) + 1
-            segment = self.path / f"{number:08d}-v{version}.log"
-            archive.write(segment, archive.encode({"kind": "checkpoint", **record}), sync=False)
-            self.close()
-            self._descriptor = os.open(segment, os.O_WRONLY | os.O_APPEND)
-            self._segment, self.trouble = segment, None
-            self._dirty(segment, True)
-        except OSError as error:
-            self._fail(error)
-
-    def put(self, name: str, data: bytes) -> bool:
-        """Write a whole file. Returns whether it worked."""
-        try:
-            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            archive.write(self.path / name, data, sync=False)
-        except OSError as error:
-            self._fail(error)
-            return False
-        self._dirty(self.path / name, True)
+        `make` gives the record and the parts that it needs. The `kept` versions' files will stay.
+        """
+        with self._changing:
+            try:
+                with self.together():
+                    for name, data in files.items():
+                        self._write(self.path / name, data)
+                    record, parts = make()
+                    self._sync_folders()  # no segment may name what a power cut can take away
+                    number = max((numbers(path)[0] for path in self.segments()), default=0) + 1
+                    segment = self.path / f"{number:08d}-v{version}.log"
+                    self._write(segment, archive.encode({"kind": "checkpoint", **record}))
+                    self._sync_folders()
+                    descriptor = os.open(segment, os.O_WRONLY | os.O_APPEND)
+            except OSError as error:
+                self._fail(error)
+                return False
+            self._parts[segment], self._kept = parts, kept
+        with self._guard:
+            old, self._descriptor, self._dirty = self._descriptor, descriptor, False
+            self.trouble = self._doubt = None
+        _close(old)
         return True
+
+    def _write(self, path: Path, data: bytes) -> None:
+        self._make(path.parent)
+        # Renaming a copy back needs no room, and not every file system has hard links.
+        if before := path.with_name(f"{path.name}.tmp.tmp") if path.exists() else None:
+            archive.write(before, path.read_bytes(), sync=False, mode=privacy.FILE)
+        self._written.append((path, before))
+        archive.write(path, data, sync=False, mode=privacy.FILE)
+        self._unsynced.add(path.parent)
+
+    def _withdraw(self, written: list[tuple[Path, Path | None]]) -> None:
+        for path, before in reversed(written):
+            with contextlib.suppress(OSError):
+                before.replace(path) if before else path.unlink()
+                archive.sync_path(path.parent)
+
+    def _make(self, folder: Path) -> None:
+        for own in (self.path, folder):
+            if own not in self._made or not own.is_dir():
+                own.mkdir(privacy.FOLDER, parents=True, exist_ok=True)
+                self._unsynced |= {own, own.parent}  # a killed node may not have got that far
+                self._made.add(own)
+
+    def _sync_folders(self) -> None:
+        for folder in sorted(self._unsynced):
+            with contextlib.suppress(FileNotFoundError):  # somebody has moved it away
+                archive.sync_path(folder)
+            self._unsynced.remove(folder)
+
+    def _prune(self) -> None:
+        with self._changing:
+            kept, self._kept, segments = self._kept or (), None, self.segments()
+            models = [self.model_name(v) for v in self.versions()[:-MODELS] if v not in kept]
+            for path in [*segments[:-SEGMENTS], *(self.path / name for name in models)]:
+                path.unlink(missing_ok=True)
+            if parts := [*self.path.glob("parts/*.part")]:
+                self._parts = {path: self._needs(path) for path in segments[-SEGMENTS:]}
+                for path in parts:
+                    if not any(path.name in names for names in self._parts.values()):
+                        path.unlink(missing_ok=True)
+            else:
+                self._parts = {}
+
+    def _needs(self, segment: Path) -> Set[str]:
+        if segment in self._parts:
+            return self._parts[segment]
+        return {name.decode() for name in _PART.findall(segment.read_bytes())}
+
+    def set_aside(self, path: Path) -> None:
+        folder = self.path / "damaged"
+        with self._changing, contextlib.suppress(OSError):
+            folder.mkdir(privacy.FOLDER, exist_ok=True)
+            path.replace(folder / path.name)
+            for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-DAMAGED]:
+                old.unlink()
+
+    def remove_drafts(self) -> None:
+        with contextlib.suppress(OSError):
+            for draft in self.path.rglob("*.tmp"):
+                draft.unlink()
+
+    # What there is
+
+    def segments(self) -> list[Path]:
+        return sorted(path for path in self.path.glob("*.log") if _SEGMENT.fullmatch(path.name))
+
+    def part_path(self, name: str) -> Path:
+        return self.path / "parts" / Path(name).name
 
     def model_name(self, version: int) -> str:
         return f"models/{version}.evokm"
@@ -160,57 +248,21 @@ class Store:
         stems = (path.stem for path in self.path.glob("models/*.evokm"))
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
-    def sync(self) -> None:
-        """Make what was written durable, and only then delete what it replaces."""
-        with self._guard:
-            unsynced, self._unsynced = self._unsynced, {}
-        if not any(unsynced.values()):
-            outdated = []
-        else:
-            newest = max((p for p in unsynced if _SEGMENT.fullmatch(p.name)), default=None)
-            outdated = [p for p in self.segments() if newest and p <= newest][:-SEGMENTS]
-            outdated += [self.path / self.model_name(v) for v in self.versions()[:-MODELS]]
-        try:
-            folders = {path.parent for path, new in unsynced.items() if new}
-            for path in [*unsynced, *folders, *([self.path.parent] if folders else [])]:
-                with contextlib.suppress(FileNotFoundError):  # it was set aside meanwhile
-                    archive.sync_path(path)
-            for path in outdated:
-                path.unlink(missing_ok=True)
-            if outdated:
-                self._sweep()
-        except OSError as error:
-            self._fail(error)
-
-    def _sweep(self) -> None:
-        """Deletes the parts that no segment names."""
-        with self._sweeping:
-            if parts := [*self.path.glob("parts/*.part")]:
-                named = {
-                    name for path in self.segments() for name in _PART.findall(path.read_bytes())
-                }
-                for path in (path for path in parts if path.name.encode() not in named):
-                    path.unlink()
-
-    def remove_drafts(self) -> None:
-        with contextlib.suppress(OSError):
-            for draft in self.path.rglob("*.tmp"):
-                draft.unlink()
-
     def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            os.close(descriptor)
-
-    def segments(self) -> list[Path]:
-        return sorted(path for path in self.path.glob("*.log") if _SEGMENT.fullmatch(path.name))
-
-    def _dirty(self, path: Path, new: bool) -> None:
         with self._guard:
-            self._unsynced[path] = new or self._unsynced.get(path, False)
+            descriptor, self._descriptor = self._descriptor, None
+            self._doubt = "the node is stopping"
+        _close(descriptor)
 
-    def _fail(self, error: OSError) -> None:
-        self.trouble = f"cannot write to the state folder: {error.strerror or error}"
+    def _fail(self, error: OSError) -> str:
+        self.trouble = trouble = f"cannot write to the state folder: {error.strerror or error}"
+        return trouble
+
+
+def _close(descriptor: int | None) -> None:
+    if descriptor is not None:
+        with contextlib.suppress(OSError):  # it may repeat the error of a sync
+            os.close(descriptor)
 
 
 def numbers(segment: Path) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 
@@ -12,6 +13,7 @@ from evokm_node.learning.jobs import Job, Outcome
 from evokm_node.learning.learner import Learner
 from evokm_node.node.config import MappingConfig
 from evokm_node.node.mapping import Mapping
+from evokm_node.node.replies import Replies
 from evokm_node.node.requests import refusing
 from evokm_node.node.sensors import Sensors
 from evokm_node.node.service import MappingService, Result
@@ -38,6 +40,7 @@ class Trainer(Mapping):
         store: Store,
         workers: Workers,
         mappings: int,
+        sync: bool,
     ) -> None:
         service = self.service = MappingService(name, config, store)
         super().__init__(network, name, prefix, config, service.history)
@@ -49,7 +52,7 @@ class Trainer(Mapping):
             network, prefix, config, self._paired, self.announce, service.labelled
         )
         self._waiters = Waiters()
-        self._replies: list[tuple[Request, Message]] = []  # sent once their rows are learned
+        self._replies = Replies(self._port, store, sync, self._act)
         self._assignment: Assignment | None = None
         self._progress: Message = {}
         self._pumping = self._gathering = False
@@ -61,7 +64,7 @@ class Trainer(Mapping):
 
     # Rows
 
-    def _train(self, request: Request) -> Message | None:
+    def _train(self, request: Request) -> None:
         self._heard, self._rejecting = time.monotonic(), True
         try:
             reply, single = self.service.train(request.body)
@@ -69,14 +72,8 @@ class Trainer(Mapping):
             self._act()  # the disk may have failed
             raise
         self._rejecting = bool(reply["rejected"]) and not reply["accepted"]
-        if single:
-            self._gather()
-            return reply
-        request.defer()
-        self._replies.append((request, reply))
-        self._port.pause(True)  # senders wait in their own queues, and our memory stays bounded
-        self._pump()
-        return None
+        self._replies.owe(request, reply, single)
+        self._gather() if single else self._pump()
 
     def _paired(self, rows: Array) -> None:
         self._heard, self._rejecting = time.monotonic(), False
@@ -112,10 +109,7 @@ class Trainer(Mapping):
                 yield
         finally:
             self._pumping = False
-            replies, self._replies = self._replies, []
-            for request, reply in replies:
-                request.reply(reply)
-            self._port.pause(False)
+            self._replies.learned()
 
     # Effects
 
@@ -133,10 +127,10 @@ class Trainer(Mapping):
             told = (message for message in effects.messages if "row" in message)
             for event, message in zip(effects.events, told, strict=True):
                 self._waiters.hear(event, message, self.model.version if self.model else 0)
-            if service.journal.trouble or not service.busy:
-                self._waiters.fail(
-                    service.journal.trouble or "the search was cancelled or has no rows"
-                )
+            if trouble := service.journal.trouble:
+                self._waiters.fail(f"the search goes on, but its outcome must wait: {trouble}")
+            elif not service.busy:
+                self._waiters.fail("the search was cancelled or has no rows")
         if service.pending >= STEP or (service.pending and not self._gathering):
             self._pump()
 
@@ -189,11 +183,12 @@ class Trainer(Mapping):
     # Requests
 
     def retrain(self, request: Request) -> Message | None:
-        with refusing("bad_request"):
-            self.service.retrain()
-        if request.body.get("wait"):
-            self._waiters.add(request)
-        self._act()
+        if wait := request.body.get("wait"):
+            self._waiters.require_room()
+        with refusing("bad_request"), self.acting():
+            self.service.command(Learner.retrain)
+            if wait:
+                self._waiters.add(request)
         return {}
 
     def command(self, change: Callable[[Learner], Result], after_rows: bool = False) -> Result:
@@ -201,13 +196,16 @@ class Trainer(Mapping):
         while after_rows and self.service.pending:
             self.service.step()
             self._act()
+        with self.acting():
+            return self.service.command(change)
+
+    @contextlib.contextmanager
+    def acting(self) -> Iterator[None]:
+        """For a use of the service. What follows from it is carried out, even if it is refused."""
         try:
-            result = self.service.command(change)
+            yield
         finally:
             self._act()
-        if trouble := self.service.journal.trouble:
-            raise PortError("storage", f"{trouble}; the command will be saved when it can be")
-        return result
 
     def vitals(self) -> Message:
         idle = self._heard and time.monotonic() - self._heard

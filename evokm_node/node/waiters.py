@@ -18,9 +18,11 @@ class Waiters:
     def __bool__(self) -> bool:
         return bool(self._owed or self._running or self._finished)
 
-    def add(self, request: Request) -> None:
+    def require_room(self) -> None:
         if len(self._owed) >= MAX_WAITING:
             raise PortError("too_large", f"{MAX_WAITING} requests wait for a search already")
+
+    def add(self, request: Request) -> None:
         request.defer()
         self._owed.append(request)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+from functools import partial
 from pathlib import Path
 
 from evokm_ports.wire import Message
@@ -32,7 +33,8 @@ class TableFile:
         changed, self.table = table != self.table, table
         if self._path and changed:
             try:
-                with open(draft := self._path.with_suffix(".tmp"), "w") as file:
+                draft = self._path.with_suffix(".tmp")
+                with open(draft, "w", opener=partial(os.open, mode=0o600)) as file:
                     json.dump(table, file)
                     file.flush()
                     os.fsync(file.fileno())
