@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import time
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
+from evokm_node.backlog import Backlog
 from evokm_ports import Connection, Keys, PortError
 from evokm_ports.wire import Message
 
 PART = 16 << 20  # bytes of a large model in one message
+# Commands whose effect depends on which rows came before them.
+_AFTER_ROWS = ("context", "retrain", "pause", "resume", "pin", "unpin", "reset", "rollback", "load")
 
 
 @dataclass(frozen=True)
@@ -54,8 +59,10 @@ class Client:
         keys: Keys | None = None,
     ) -> None:
         node, _, self._name = mapping.rstrip("/").rpartition("/")
+        self._connect = partial(Connection, name_server=name_server, timeout=timeout, keys=keys)
+        self._backlog: Backlog | None = None
         self._train, self._predict, self._inverse, self._retrain, self._command = (
-            Connection(port, name_server, timeout=timeout, keys=keys)
+            self._connect(port)
             for port in (
                 f"{node}/{self._name}/train:i",
                 f"{node}/{self._name}/predict:io",
@@ -66,11 +73,15 @@ class Client:
         )
         self._id, self._seq = os.urandom(8).hex(), itertools.count()
 
-    def train(self, x: Any, y: Any, t: Any = None) -> Message:
+    def train(self, x: Any, y: Any, t: Any = None, *, wait: bool = True) -> Message:
         """Send one row or a list of rows. Returns the counts `accepted` and `rejected`.
 
-        A request that times out is sent once more, and counts once.
+        The rows are on disk by then. A request that times out is sent once more, and counts once.
+        Without `wait` a thread sends them, and this returns at once with what `flush` does.
         """
+        if not wait:
+            return self._unwaited().add(x, y, t)
+        self._catch_up()
         message = {"x": x, "y": y, "t": t, "client": self._id, "seq": next(self._seq)}
         try:
             return self._train.request(message)
@@ -78,6 +89,22 @@ class Client:
             if error.code != "timeout":
                 raise
         return self._train.request(message)
+
+    def flush(self) -> Message:
+        """Wait until all rows that were sent without waiting are answered, and report on them.
+
+        The counts are `accepted`, `rejected` with its `reasons` and the `first_flaw`, `waiting`,
+        and `overflow` for those that found no room. `error` says why rows wait, if that is known.
+        """
+        return self._unwaited().flush(self._train.timeout)
+
+    def _unwaited(self) -> Backlog:
+        self._backlog = self._backlog or Backlog(self._connect(self._train.port))
+        return self._backlog
+
+    def _catch_up(self) -> None:
+        if self._backlog:
+            self.flush()
 
     def predict(self, x: Any, *, jacobian: bool = False) -> Prediction:
         reply = self._predict.request({"x": x, "jacobian": True} if jacobian else {"x": x})
@@ -93,10 +120,13 @@ class Client:
 
     def retrain(self, *, wait: bool = False, timeout: float = 3600.0) -> Message:
         """Start a search. With `wait`, return its outcome."""
+        self._catch_up()
         return self._retrain.request({"wait": wait}, timeout if wait else None)
 
     def command(self, op: str, **arguments: Any) -> Message:
         """Any operation of the command port, such as "pause" or "history"."""
+        if op in _AFTER_ROWS:
+            self._catch_up()
         return self._command.request({"op": op, "mapping": self._name, **arguments})
 
     def download(self) -> bytes:
@@ -122,6 +152,7 @@ class Client:
     def settle(self, timeout: float = 600.0) -> Message:
         """Wait until no job is due or running, and return the status."""
         deadline = time.monotonic() + timeout
+        self._catch_up()
         while (status := self.status())["busy"]:
             if time.monotonic() > deadline:
                 raise PortError("timeout", f"{self._name} is still busy after {timeout:g} s")
@@ -129,6 +160,11 @@ class Client:
         return status
 
     def close(self) -> None:
+        if self._backlog:
+            with contextlib.suppress(PortError):
+                self.flush()
+            self._backlog.close()
+            self._backlog = None
         for connection in (self._train, self._predict, self._inverse, self._retrain, self._command):
             connection.close()
 

@@ -23,6 +23,8 @@ from evokm_node.recordings.samples import Samples
 from evokm_ports import PortError
 from evokm_ports.wire import Message
 
+AHEAD = 1000  # rows by which a timed replay may outrun the node
+
 
 def run(args: Namespace) -> None:
     recordings = data.all_rows(args, args.data)
@@ -55,7 +57,7 @@ def _replay(
     y = rows.labelled()[:, _order(rows.outputs, rows.header, status, "outputs")]
     due, inputs = _timetable(rows, args), _Inputs(rows, x, status, args.rate)
     began, at, predicted, measured = time.monotonic(), 0, [], []
-    counts = {"accepted": 0, "rejected": 0}
+    earlier, replies, warned = client.flush(), [], False
     while at < len(x):
         end = at + args.batch
         if due is None:
@@ -73,12 +75,18 @@ def _replay(
         except PortError as error:
             if error.code != "no_model":
                 raise
-        reply = client.train(x[at:end], y[at:end], None if inputs.t is None else inputs.t[at:end])
-        if reply["rejected"] and not counts["rejected"]:
+        batch = x[at:end], y[at:end], None if inputs.t is None else inputs.t[at:end]
+        if due is None or not at:  # the first reply says at once if the node takes no rows
+            replies.append(reply := client.train(*batch))
+        elif (reply := client.train(*batch, wait=False))["waiting"] > AHEAD:
+            client.flush()
+        if reply["rejected"] and not warned:
+            warned = True
             note(f"the node rejects rows: {reply.get('first_flaw') or reply.get('reasons')}")
-        counts = {key: count + reply[key] for key, count in counts.items()}
         at = end
         show(min(at, len(x)), len(x), "")
+    replies.append(client.flush())
+    counts = {k: sum(own[k] for own in replies) - earlier[k] for k in ("accepted", "rejected")}
     if not counts["accepted"]:
         raise EvokmError(f"the node rejected all {len(x)} rows")
     error_of = _error(predicted, measured, client.status()) if predicted else None
