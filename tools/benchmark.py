@@ -40,6 +40,7 @@ from latency import (
 )
 from live import EVOKM, Node, feed, until
 from recordings import data, nmse
+from syncing import syncing
 
 
 def control_loop(folder: Path) -> None:
@@ -267,6 +268,7 @@ PARTS: list[Callable[[Path], None]] = [
     tuning,
     gaussian_process,
     throughput,
+    syncing,
     scaling,
     reading,
     many_mappings,
