@@ -19,12 +19,12 @@ groups:
         annotations:
           summary: "{{ $labels.mapping }} cannot write to its state folder."
       - alert: EvokmSensorTrouble
-        expr: evokm_condition{condition=~"sensor fault|sensors silent"} == 1
+        expr: evokm_condition{condition=~"sensor fault|sensors silent|bad stamps"} == 1
         for: 1m
         annotations:
           summary: "{{ $labels.mapping }} gets no good rows: {{ $labels.condition }}."
       - alert: EvokmNotLearning
-        expr: evokm_condition{condition=~"paused|adapting"} == 1
+        expr: evokm_condition{condition=~"paused|adapting|inaccurate"} == 1
         for: 1h
         annotations:
           summary: "{{ $labels.mapping }} has been {{ $labels.condition }} for an hour."

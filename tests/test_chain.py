@@ -11,7 +11,6 @@ from arms import Arm
 from evokm_node import EvokmError, Model, parse_kernel, tune
 from evokm_node.kernels.body import LENGTH, Body, frames_along
 from evokm_node.kernels.physics import Chain
-from evokm_node.machines.lssvm import fit_reduced
 from evokm_node.machines.model_file import decode, encode
 from evokm_node.simulation.robot import Robot
 from evokm_node.tuning.motion import seen_roles
@@ -187,19 +186,13 @@ def test_a_chain_is_a_machine_like_the_others(rough):
         model.outputs.encode(np.vstack([rows[1], y])),
     )
     updated = head.machine.updated(z[4000:], targets[4000:, head.columns])
-    batch = fit_reduced(head.machine.basis, head.machine.C, z, targets[:, head.columns])
-    np.testing.assert_allclose(updated.predict(z), batch.predict(z), atol=1e-6)
-
-
-@seeds()
-def test_far_from_few_rows_the_answer_is_tame_and_its_std_wide(seed):
-    arm = Arm(seed, 4)
-    (x, y), (new, truth) = arm.record(120), arm.record(3000)
-    model = tune(x, y).model
-    answer = model.answer(new)
-    assert nmse(answer.y, truth) < 1.05 * nmse(y.mean(0), truth)
-    np.testing.assert_allclose(model.predict(1000 * new[0]), y.mean(0), atol=y.std(0).max())
-    assert (model.answer(1000 * new[0]).std > y.std(0)).all()
+    # A batch fit in which what the centres do not span of the new rows counts as their noise.
+    basis, C = head.machine.basis, head.machine.C
+    weights = 1 / (1 + C * basis.unexplained(z, basis(z)) * (np.arange(len(z)) >= 4000))
+    features = np.column_stack([basis.whitened(z), np.ones(len(z))])
+    normal = (features.T * weights) @ features + np.diag([*[1 / C] * len(basis), 0])
+    batch = features @ np.linalg.solve(normal, (features.T * weights) @ targets[:, head.columns])
+    np.testing.assert_allclose(updated.predict(z), batch, atol=1e-6)
 
 
 def test_the_evolution_resumes_from_its_log_and_keeps_to_its_budget(tmp_path):

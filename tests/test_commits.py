@@ -425,9 +425,11 @@ def test_a_slight_contact_that_a_replay_dates_otherwise_is_told_once(tmp_path):
 
 def test_spikes_are_appended_and_a_stop_during_a_contact_does_not_repeat_it(tmp_path, robot):
     mapping = Mapping(tmp_path / "m").feed(*robot.move(3000), batch=3000)
+    mapping.service.command(lambda learner: learner.pin(True))  # so that no search comes between
     segments, (x, y) = mapping.store.segments(), robot.move(250)
-    y[10:200:20, 0] += 9999
-    y[220:] += 20 * NOISE
+    x, y = map(np.vstack, zip(Robot(0).move(400), (x, y), strict=True))
+    y[10:600:60, 0] += 9999
+    y[620:] += 20 * NOISE
     mapping.feed(x, y, batch=10)
     assert mapping.service.status()["faults"] == 10 and mapping.store.segments() == segments
     assert mapping.events()[-1]["event"] == "contact"
@@ -495,7 +497,7 @@ def test_large_idle_contexts_keep_their_own_parts(tmp_path, monkeypatch, robot):
 
 def test_the_versions_that_the_learner_keeps_outlast_newer_ones(tmp_path, monkeypatch, model):
     kept, mapping = {2}, Mapping(tmp_path)
-    monkeypatch.setattr(Learner, "kept_versions", property(lambda _: kept), raising=False)
+    monkeypatch.setattr(Learner, "kept_versions", property(lambda _: kept))
     for versions in ([2, 5, 6, 7, 8, 9], [14, 15, 16, 17, 18]):
         for _ in range(9):
             mapping.service.command(lambda learner: learner.adopt(model, "loaded"))

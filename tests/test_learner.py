@@ -1,4 +1,4 @@
-"""The learner, with no sockets and no clock. tools/scenarios.py holds its whole stories."""
+"""The learner, with no sockets and no clock."""
 
 import dataclasses
 import functools
@@ -11,6 +11,7 @@ from arms import Arm
 from evokm_node import tune
 from evokm_node.files import archive
 from evokm_node.learning import jobs
+from evokm_node.learning.comparison import Comparison
 from evokm_node.learning.constants import CORRELATION, FALSE_ALARM, FREEDOM, SCALES
 from evokm_node.learning.correction import with_payload
 from evokm_node.learning.episode import Signature
@@ -20,24 +21,9 @@ from evokm_node.learning.residuals import Noise, ResidualTest, Scored
 from evokm_node.machines.coding import Channel, numbered
 from evokm_node.node import schema
 from evokm_node.simulation.robot import DAMAGES, NOISE
-from scenarios import SCENARIOS
 from seeds import seeds
 from stories import healthy
 from streams import Stream, nmse
-
-LONG = ("a_tool", "damage_is", "slow_wear", "health", "a_robot_boots", "new_territory")
-
-
-@pytest.mark.parametrize(
-    ("seed", "name"),
-    [
-        pytest.param(seed, name, marks=[pytest.mark.slow] * bool(seed or name.startswith(LONG)))
-        for seed in range(5)
-        for name in SCENARIOS
-    ],
-)
-def test_scenario(seed, name):
-    SCENARIOS[name](seed)
 
 
 def test_every_phase_can_be_reached_and_left():
@@ -105,7 +91,7 @@ def test_a_result_catches_up_before_it_serves_and_a_drift_drops_it():
     stream.add(*robot.move(200))
     while learner.pending:
         learner.step()
-    learner.finish(dataclasses.replace(outcome, candidate_error=0.0))
+    learner.finish(dataclasses.replace(outcome, comparison=Comparison(0.0, 1.0)))
     assert learner.serving.version == old and not stream.events("promoted")
     stream.settle()
     assert learner.serving.version == old + 1 and stream.events("promoted")
@@ -128,7 +114,7 @@ def test_a_worse_correction_or_search_is_refused_with_its_rule():
     version = learner.serving.version
     for kind in ("correction", "search"):
         outcome = jobs.run(learner.next_job())
-        learner.finish(dataclasses.replace(outcome, candidate_error=1.01 * outcome.serving_error))
+        learner.finish(dataclasses.replace(outcome, comparison=Comparison(1.01, 1.0)))
         refusal = stream.events("refused")[-1]
         assert refusal["job"] == kind and "no better" in refusal["rule"]
     assert learner.serving.version == version and refusal["old"] == learner.serving.describe()
@@ -210,9 +196,12 @@ def test_reset_lifts_neither_a_pause_nor_a_pin():
     stream.learner.pause(True)
     stream.learner.pin(True)
     stream.learner.reset()
-    assert stream.status("paused") and stream.status("rows") == 0
-    stream.feed(*robot.move(100))
-    assert stream.status("pinned")
+    assert [stream.status(key) for key in ("paused", "pinned", "rows")] == [True, True, 0]
+    stream.feed(*robot.move(2000))
+    assert stream.status("pinned") and stream.condition() != "healthy"
+    stream.learner.pin(False)
+    stream.settle()
+    assert not stream.status("pinned") and stream.error(robot) < 0.01
 
 
 @pytest.mark.slow

@@ -67,10 +67,15 @@ def test_recursive_updates_equal_a_batch_fit_after_two_million_rows():
     machine = fit_reduced(basis, 1e6, x[:50], y[:50])
     for at in range(50, len(x), 25):
         machine = machine.updated(x[at : at + 25], y[at : at + 25])
-    for ours, batch in zip(
-        machine.assess(NEW), fit_reduced(basis, 1e6, x, y).assess(NEW), strict=True
-    ):
-        np.testing.assert_allclose(ours, batch, rtol=1e-4, atol=1e-5)
+    # What the centres do not span of a later row counts as its noise.
+    design = basis(x)
+    roots = (1 + 1e6 * basis.unexplained(x, design) * (np.arange(len(x)) >= 50))[:, None] ** -0.5
+    features, new = roots * design @ basis.lift(), basis(NEW) @ basis.lift()
+    covariance = np.linalg.inv(features.T @ features + np.diag([*[1e-6] * len(basis), 0]))
+    leverage = (new @ covariance * new).sum(1) + 1e6 * basis.unexplained(NEW, basis(NEW))
+    batch = new @ covariance @ (features.T @ (roots * y)), leverage
+    for ours, theirs in zip(machine.assess(NEW), batch, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
 
 
 def test_centres_stop_at_the_kernels_rank():

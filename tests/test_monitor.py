@@ -89,7 +89,9 @@ def test_the_morning_after_shows_the_whole_story_and_then_that_it_is_down(look, 
     expect(events).to_contain_text(re.compile(f"{DATE}drift: "))
     expect(events).to_contain_text(re.compile(r"in yaw.* \(\d+ times\)"))
     assert events.locator("tr").count() < 80 and not re.search(r"\['|\{'", events.inner_text())
-    assert page.locator(".versions tr").count() == 1 + 5 and not page.locator("img").count()
+    kept = [own["context"] for own in node.client().command("versions")["promotions"]]
+    assert page.locator(".versions tr").count() == 1 + kept.count(2) < 1 + len(kept)
+    assert not page.locator("img").count()
     expect(page.locator(".errors .legend")).to_contain_text(re.compile("drift.*fault.*promoted"))
     expect(page.locator(".errors .annotation")).to_contain_text(["context 2"])
     expect(page.locator(".errors .xtick").first).to_contain_text(re.compile(r"\w{3} \d+, 20\d\d"))

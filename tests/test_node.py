@@ -115,8 +115,8 @@ def test_bad_rows_are_counted_and_the_rest_are_kept(nodes):
     assert (reply["accepted"], reply["rejected"]) == (2, 5) and "row 1" in reply["first_flaw"]
     status = client.status()
     reasons = ["wrong_length", "not_finite", "not_a_number", "out_of_limits", "not_a_row"]
-    assert status["rejected"] == dict.fromkeys(reasons, 1) and status["faults"] == 1
-    assert until(lambda: events(client, "fault"))[0]["channels"] == ["yaw"]
+    assert status["rejected"] == dict.fromkeys(reasons, 1) and status["faults"] == 2
+    assert [event["channels"] for event in events(client, "fault")] == [["x4"], ["yaw"]]
     assert client.train([[1]], [[1]])["accepted"] == 0
     assert client.command("rows")["y"] == [[1], [2.5]] and events(client, "fault_cleared")
 

@@ -12,8 +12,8 @@ from evokm_node.recordings.reader import read
 from live import evokm, feed
 from recordings import nmse, ur10e, ur10e_path
 from seeds import seeds
-from stories.contacts import pushes_on_a_real_arm
-from streams import Stream
+from stories import pushes_on_a_real_arm
+from streams import Stream, imported
 
 ICUB = ["--inputs", "1-12", "--outputs", "13-18", "--json"]
 UR10E = ["--time", 1, "--inputs", "2-13"]
@@ -207,3 +207,19 @@ def test_two_logs_become_one_mapping(data):
     flags = ["--inputs", "1-6", "--targets", logs / "left_leg_analog", "--outputs", "1-6", "--json"]
     report = json.loads(evokm("tune", logs / "left_leg_stateExt", *flags).stdout)
     assert report["rows_used"] > 7000 and report["cv_error"] < 0.8
+
+
+@pytest.mark.parametrize("name", ["ur5 No5", "ur5 No7", "ur5 No8", "kinova 1", "kinova 3"])
+def test_the_first_motion_of_a_real_arm_is_no_fault(data, name):
+    robot, run = name.split()
+    stream = Stream.of(motion := getattr(recordings, robot)(run), learning={"min_rows": 4000})
+    stream.feed(motion.x, motion.y, motion.t)
+    dropped = stream.status("dropped")
+    assert sum(dropped.values()) - dropped.get("at_rest", 0) < 0.002 * len(motion.t)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("robot", [*recordings.IMPORTS])
+def test_an_imported_model_is_no_worse_on_its_motion_after_another(data, robot):
+    found = imported(*recordings.IMPORTS[robot]())
+    assert found["after"] < 1.2 * found["before"] and found["dropped"] <= 0.01

@@ -94,7 +94,8 @@ def test_a_trajectory_s_points_become_rows_and_get_efforts():
 
 def test_diagnostics_levels():
     cases = [({}, []), ({}, ["x"]), ({"state": "contact"}, []), ({"state": "fault"}, [])]
-    levels = [diagnosis({"version": 1} | status, warnings)[0] for status, warnings in cases]
+    good = {"version": 1, "nmse": 0.1}
+    levels = [diagnosis(good | status, warnings)[0] for status, warnings in cases]
     assert [*levels, diagnosis(None, [])[0]] == [OK, WARN, WARN, ERROR, STALE]
 
 

@@ -64,8 +64,8 @@ class Life(RuleBasedStateMachine):
         self.effects = self.service.effects(retry_storage=True)
         if model := self.effects.model:
             assert model.version >= self.newest, "the version went back"
-            machines = self.served.setdefault(model.version, model.describe())
-            assert machines == model.describe(), "a number went to a second model"
+            own = [machine | {"centres": None} for machine in model.describe()]  # those may grow
+            assert self.served.setdefault(model.version, own) == own, "a number went to two models"
             self.newest = model.version
 
     @rule(
@@ -110,10 +110,8 @@ class Life(RuleBasedStateMachine):
     @rule()
     def rollback(self):
         self.drain()
-        journal = self.service.journal
-        if (kept := journal.versions()) and (model := journal.version(kept[0])):
-            with contextlib.suppress(PortError):
-                self.service.command(lambda learner: learner.adopt(model, "rollback", kept[0]))
+        with contextlib.suppress(PortError):
+            self.service.rollback()
         self.act()
 
     @rule(clean=st.booleans())
@@ -150,7 +148,9 @@ class Life(RuleBasedStateMachine):
     def unaccounted(learner):
         memory = learner.memory()
         kept = [*(context.window.rows for context in memory.contexts), memory.unjudged]
-        numbers = np.concatenate([rows[:, NUMBER] for rows in (*kept, memory.far[2], memory.inbox)])
+        numbers = np.concatenate(
+            [rows[:, NUMBER] for rows in (*kept, memory.screen.rows, memory.inbox)]
+        )
         assert len(set(numbers)) == len(numbers), "a row is kept twice"
         return learner.accepted - len(numbers) - sum(learner.status()["dropped"].values())
 

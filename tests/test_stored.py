@@ -48,6 +48,8 @@ def test_format_2_opens(nodes):
         np.testing.assert_allclose([answer.y, answer.std], [y, std], rtol=1e-6)
     client.command("context", name="full")
     assert client.predict(x).version == 4
+    owners = [own["context"] for own in client.command("versions")["promotions"]]
+    assert owners == [1, 2, 1, 2]
 
 
 def test_a_model_that_needs_nothing_new_is_written_in_format_1(model, tmp_path):
@@ -58,7 +60,7 @@ def test_a_model_that_needs_nothing_new_is_written_in_format_1(model, tmp_path):
 
 def test_a_later_format_is_refused_and_left_alone(trained):
     trained.kill()
-    (later := trained.state / "reaching" / "99999999-v9.log").write_bytes(archive.encode({}, 3))
-    assert "format 3" in evokm("serve", trained.write_config(), check=False).stderr
+    (later := trained.state / "reaching" / "99999999-v9.log").write_bytes(archive.encode({}, 4))
+    assert "format 4" in evokm("serve", trained.write_config(), check=False).stderr
     with pytest.raises(EvokmError, match="upgrade"):
         Model.load(later)

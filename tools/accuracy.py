@@ -14,7 +14,7 @@ import recordings
 from evokm_node import tune
 from evokm_node.simulation.robot import DAMAGES, Robot
 from recordings import PAIRS, Motion, data, nmse, ur10e, ur10e_table
-from streams import Stream
+from streams import Stream, imported
 
 SEEDS = range(5)
 JOB_SECONDS = (0, 3)  # a job ends at once, or takes about as long as a search for a chain
@@ -96,6 +96,11 @@ def live() -> None:
         print(f"  {drifts} drifts, {counts}", flush=True)
 
 
+def imports() -> None:
+    for robot, pair in recordings.IMPORTS.items():
+        print(f"{robot}:", *(f"{key} {value:.4g}" for key, value in imported(*pair()).items()))
+
+
 def contexts() -> None:
     ur = [ur10e(name)[::2] for name in ("14", "14 loaded", "15")]
     loads = ("", "_1.0_scale_105_grams_parallel", "_1.0_scale_205_grams_parallel", "")
@@ -171,7 +176,7 @@ def simulated() -> None:
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (factory, others, few_rows, live, contexts, pushes, delay, simulated)
+        for part in (factory, others, few_rows, live, imports, contexts, pushes, delay, simulated)
     }
     with threadpool_limits(1):
         for name in sys.argv[1:] or parts:

@@ -80,6 +80,24 @@ def ur10e(name: str) -> Motion:
     return Motion(arm.t, arm.x, arm.y, arm.settings, moving)
 
 
+def ur5(name: str) -> Motion:
+    """`name` begins its folder's. The files' last rows may be cut short."""
+    [folder] = data("ur5").glob(f"{name}*")
+    texts = ((folder / f"log_{signal}_actual.csv").read_text() for signal in ("q", "qd", "i"))
+    parts = [np.loadtxt(text.splitlines()[:-1], delimiter=",") for text in texts]
+    rows = min(map(len, parts))
+    return _arm(parts[0][:rows, 0], np.hstack([part[:rows, 1:] for part in parts]), 6)
+
+
+def kinova(number: int) -> Motion:
+    """Some of its joints wrap at ±π."""
+    t, *parts = (
+        np.loadtxt(data(f"kinova/{signal}_downsampled_{number}.csv"))
+        for signal in ("t", "q", "q_d", "tau")
+    )
+    return _arm(t, np.hstack(parts), 7)
+
+
 def panda() -> tuple[Motion, Motion]:
     t, *parts = (
         np.loadtxt(data(f"panda/exciting_traj_{name}.txt"))
@@ -124,4 +142,9 @@ PAIRS = {
     "Baxter": baxter,
     "dVRK PSM": lambda: (psm("one_results"), psm("three_results")),
     "Babybot": babybot,
+}
+IMPORTS = {
+    "UR10e": lambda: (ur10e("14"), ur10e("ptp")),
+    "UR5": lambda: (ur5("No5"), ur5("No9*NoDist")),
+    "Kinova": lambda: (kinova(1), kinova(4)),
 }

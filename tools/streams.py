@@ -10,6 +10,7 @@ from evokm_node.arrays import Array
 from evokm_node.learning import jobs
 from evokm_node.learning.learner import Learner
 from evokm_node.node.config import MappingConfig
+from evokm_node.node.wording import condition
 from evokm_node.simulation.robot import Robot
 from recordings import Motion, nmse
 
@@ -75,7 +76,26 @@ class Stream:
     def status(self, key: str) -> Any:
         return self.learner.status()[key]
 
+    def condition(self) -> str:
+        serving = self.learner.serving
+        return condition(self.learner.status() | {"version": serving.version if serving else 0})
+
     def error(self, robot: Robot) -> float:
         """nMSE over the robot's whole workspace."""
         x, y = robot.workspace()
         return nmse(self.learner.serving.predict(x), y)
+
+
+def imported(first: Motion, other: Motion) -> dict[str, float]:
+    """A model of one motion runs another: its nMSE on the first, and the share that it drops."""
+    stream, model = Stream.of(first), first.tune().model
+    stream.learner.adopt(model, "imported")
+    stream.feed(other.x, other.y, other.t)
+    dropped = stream.status("dropped")
+    resting = dropped.pop("at_rest", 0)
+    return {
+        "before": first.error(model),
+        "after": first.error(stream.learner.serving),
+        "dropped": sum(dropped.values()) / (len(other.t) - resting),
+        "drifts": stream.status("drifts"),
+    }

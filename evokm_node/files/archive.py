@@ -13,7 +13,7 @@ import numpy as np
 
 from evokm_node.errors import EvokmError
 
-FORMAT = 2
+FORMAT = 3
 MAGIC = b"EVKM"
 MAX_BYTES = 1 << 30
 _HEADER = struct.Struct("<4sIII")  # magic, format, length, CRC-32 of the body and the format

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from evokm_node.learning.comparison import rule
 from evokm_node.learning.constants import CORNER, GAIN, HELD, MOST_HELD, SPACING
 from evokm_node.learning.contexts import Context
 from evokm_node.learning.events import Kind, Reason, Rule
@@ -54,25 +53,27 @@ class Challenge:
         schedule.undo(self.before)
         return schedule
 
-    def rule(self, outcome: Outcome, fitted: bool) -> Rule:
-        """`fitted` says that the champion is more than the model from before the change."""
+    def rule(self, outcome: Outcome) -> Rule:
         if outcome.change:
             return Rule.SPANS_CHANGE
-        corner = fitted and self.job.prior is not None and len(self.job.rows) < CORNER
-        return rule(outcome.candidate_error, outcome.serving_error, corner)
+        job = self.job
+        corner = not job.outdated and job.prior is not None and len(job.rows) < CORNER
+        return outcome.comparison.rule(corner) if outcome.comparison else Rule.UNOPPOSED
 
     def gained(self, outcome: Outcome) -> bool:
-        ours, theirs = outcome.candidate_error, outcome.serving_error
-        return ours is None or theirs is None or ours < GAIN * theirs
+        found = outcome.comparison
+        won = self.rule(outcome) is Rule.BETTER
+        return found is None or (won and found.challenger < GAIN * found.champion)
 
     def figures(self, outcome: Outcome) -> dict[str, Any]:
         """For the event that gives the verdict."""
+        found = outcome.comparison
         return {
             "job": self.job.kind,
             "reason": self.reason,
-            "candidate_error": outcome.candidate_error,
-            "serving_error": outcome.serving_error,
-            "judged_on": 0 if outcome.candidate_error is None else self.job.held,
+            "candidate_error": found and found.challenger,
+            "serving_error": found and found.champion,
+            "judged_on": self.job.held if found else 0,
             "cv_error": outcome.cv_error,
             "evaluations": outcome.evaluations,
             "choice": outcome.choice,

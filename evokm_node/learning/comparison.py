@@ -2,31 +2,71 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.learning.constants import CLEARLY, CORNER, MOST_HELD, NORMAL, STEP
+from evokm_node.learning.constants import (
+    CHANCE,
+    CLEARLY,
+    CORNER,
+    CORRELATION,
+    MOST_HELD,
+    NORMAL,
+    REGIONS,
+    STEP,
+)
 from evokm_node.learning.events import Rule
 from evokm_node.machines.coding import difference
 from evokm_node.machines.model import Model
 
 
-def error(model: Model, x: Array, y: Array, variance: Array) -> float:
-    """The mean squared error over each output's `variance`, or the share of wrong classes."""
+@dataclass(frozen=True)
+class Comparison:
+    """Errors are those on the held rows, over each output's variance."""
+
+    challenger: float
+    champion: float
+    lead: float = math.inf  # of the challenger, in standard errors
+    harm: float = 0.0  # the error that it would add in the worst region, over the most it may
+
+    @classmethod
+    def of(cls, ours: Array, theirs: Array, seconds: float, harm: float = 0.0) -> Comparison:
+        """From the challenger's and the champion's losses (n,) on so many seconds of rows."""
+        return cls(float(ours.mean()), float(theirs.mean()), _lead(ours, theirs, seconds), harm)
+
+    def rule(self, corner: bool) -> Rule:
+        """`corner` says that the challenger has a new kernel, from a few rows after a change."""
+        halves = self.challenger <= CLEARLY * self.champion
+        objections = (
+            (Rule.WORSE, self.challenger > self.champion),
+            (Rule.CORNER, corner and not halves),
+            (Rule.SPOILS, not self.harm <= 1),
+            (Rule.CHANCE, not (self.lead >= CHANCE or halves)),
+        )
+        return next((rule for rule, holds in objections if holds), Rule.BETTER)
+
+
+def losses(model: Model, x: Array, y: Array, variance: Array) -> Array:
+    """(n,): squared errors over each output's `variance`, or the share of wrong classes."""
     predicted = model.outputs.decode(model.scores(model.inputs.encode(x)))[0]
     channels = model.outputs.channels
     squared = difference(channels, predicted, y) ** 2 / variance
     loss = np.where([bool(channel.classes) for channel in channels], predicted != y, squared)
-    return float(np.nan_to_num(loss.mean(), nan=np.inf))
+    return np.asarray(np.nan_to_num(loss.mean(1), nan=np.inf))
 
 
-def rule(challenger: float | None, champion: float | None, corner: bool) -> Rule:
-    """`corner` says that the challenger has a new kernel, from a few rows after a change."""
-    if challenger is None or champion is None:
-        return Rule.UNOPPOSED
-    if challenger > champion:
-        return Rule.WORSE
-    return Rule.CORNER if corner and challenger > CLEARLY * champion else Rule.BETTER
+def _lead(challenger: Array, champion: Array, seconds: float) -> float:
+    """A paired t statistic on the logarithms of batch means, since neighbours' losses are alike."""
+    count = min(len(champion), max(REGIONS, int(seconds / CORRELATION)))
+    ours, theirs = (
+        np.array([part.mean() for part in np.array_split(own, count)]) + champion.mean() / 100
+        for own in (challenger, champion)
+    )
+    gains = np.log((theirs + 1e-100) / (ours + 1e-100))
+    return float(gains.mean() / np.sqrt(gains.var() / max(1, count - 1) + 1e-100))
 
 
 def step(model: Model, z: Array, targets: Array) -> tuple[int, Array] | None:

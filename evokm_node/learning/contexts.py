@@ -8,7 +8,8 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
-from evokm_node.learning.constants import CALM, CONTEXTS, CORRELATION, GROWN, NORMAL, YOUTH
+from evokm_node.learning.anchors import NO_HERITAGE, Heritage
+from evokm_node.learning.constants import CALM, CONTEXTS, CORRELATION, GROWN, NAMED, NORMAL, YOUTH
 from evokm_node.learning.correction import Prior
 from evokm_node.learning.episode import Signature
 from evokm_node.learning.online import OnlineModel
@@ -31,6 +32,8 @@ class Context:
     signature: Signature | None = None  # of the error that it began with, if that was plain to see
     fitted: bool = True  # its model is no longer merely the parent's
     seconds: float = 0.0  # that the robot has spent in it
+    heritage: Heritage = NO_HERITAGE  # of the model that it was given, if it was given one
+    versions: list[int] = field(default_factory=list)  # the newest that it has served
 
     @property
     def behind(self) -> bool:
@@ -45,7 +48,8 @@ class Context:
     def score(self, layout: Layout, rows: Array) -> Scored:
         assert self.online is not None
         prior = self.prior.model if self.prior else None
-        return Scored.by(self.online.reference, layout, rows, prior, self.online.tried)
+        scored = Scored.by(self.online.reference, layout, rows, prior, self.online.tried)
+        return self.online.allowing(scored)
 
     def take(self, number: int) -> Array:
         """Takes the rows from this number on out of its window."""
@@ -89,10 +93,13 @@ class Bank:
         self._evidence, self._courses = {}, {}
 
     def surplus(self) -> Context | None:
-        """The one to forget, if there are too many: unused for longest, and unnamed if any is."""
-        if len(self.contexts) <= CONTEXTS:
-            return None
-        return min(self.contexts[:-1], key=lambda context: context.name is not None)
+        """The unnamed one that has not served for longest, if there are too many of those."""
+        unnamed = [context for context in self.contexts if context.name is None]
+        return unnamed[0] if len(unnamed) > CONTEXTS else None
+
+    def check_room(self) -> None:
+        if sum(context.name is not None for context in self.contexts) >= NAMED:
+            raise EvokmError(f"{NAMED} contexts have names, which is the limit: forget one first")
 
     def nearest(self, layout: Layout, rows: Array) -> Context:
         """Whose model errs least on these rows, each output by the serving model's noise."""
@@ -107,13 +114,14 @@ class Bank:
         return min(reversed(self.contexts), key=error)
 
     def watch(
-        self, layout: Layout, scored: Scored, intervals: Array, tolerance: float
+        self, layout: Layout, scored: Scored, intervals: Array, tolerance: float, erring: bool
     ) -> Return | None:
         """Weighs each remembered context against the serving one, by Page's cumulative sum.
 
         A row's evidence is the log-likelihood ratio of the two predictions, by the wider of their
         variances, so that a model cannot win by merely being the better one.
-        A row that this context cannot explain either counts against it.
+        A row that this context cannot explain either counts against it. Each context costs a
+        prediction for every row, so the older ones are weighed only while the serving one errs.
         """
         current, enough = self.current, surprise(CORRELATION)
         if len(self.contexts) == 1 or current.online is None:
@@ -121,7 +129,7 @@ class Bank:
         scale = current.online.model.outputs.scale
         ours, our_std = scored.residuals * scale, scored.std * current.noise.sizes[0] * scale
         found, self._courses, self._watched = list[Return](), {}, scored.rows[:, NUMBER]
-        for context in self.contexts[:-1]:
+        for context in self.contexts[0 if erring else -CONTEXTS : -1]:
             if not (other := self._score(context, layout, scored.rows)):
                 continue
             theirs, std = other[0], tolerance * other[1]

@@ -15,6 +15,7 @@ from evokm_node.machines.lssvm import Machine, fit_reduced
 from evokm_node.machines.model import Model
 from evokm_node.tuning.objective import Candidate
 from evokm_node.tuning.problem import Fit, Problem
+from evokm_node.tuning.tuner import sample_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +101,7 @@ def with_payload(model: Model, z: Array, targets: Array) -> Model | None:
         heads.append(
             dataclasses.replace(head, machine=Machine(machine.basis, machine.C, weights, root))
         )
-    model = dataclasses.replace(model, heads=tuple(heads))
+    model = dataclasses.replace(model, heads=tuple(heads), sample=sample_of(z, targets))
     for at in range(0, len(z), STEP):
         model = model.updated(z[at : at + STEP], targets[at : at + STEP])
     return model

@@ -8,9 +8,10 @@ import numpy as np
 
 from evokm_node.arrays import Array, spaced
 from evokm_node.errors import NumericalError
+from evokm_node.kernels.physics import Chain
 from evokm_node.learning.constants import ABSORBED, CLEARLY, EXPLAINED, FLICKER, NORMAL, STUCK
-from evokm_node.learning.readings import Ranges
 from evokm_node.learning.residuals import Scored, beyond_friction
+from evokm_node.learning.rest import Ranges
 from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout
 from evokm_node.machines.model import Model
 
@@ -107,7 +108,16 @@ class Episode:
             *(len(layout.inputs) + np.unique(model.outputs.owner[self.signature.columns])).tolist()
         ]
 
-    def absorbed(self, layout: Layout, model: Model, before: Array) -> bool:
+    def untried(self, layout: Layout, model: Model, tried: Array) -> bool:
+        """Whether it lies beyond the range on which a search has judged the model.
+
+        Only a chain claims to know what is there, so other models cannot be contradicted there.
+        """
+        z, (low, high) = model.inputs.encode(layout.x(self.rows)), tried
+        inside = ((low <= z) & (z <= high)).all(1).mean()
+        return bool(inside < ABSORBED and not model.heads[0].machine.basis.terms(Chain))
+
+    def absorbed(self, layout: Layout, model: Model, before: Array, most_centres: int) -> bool:
         """Whether learning the rows removes their error, and puts none on the rows before them.
 
         Then they contradict nothing: the model was ignorant, not outdated.
@@ -116,7 +126,7 @@ class Episode:
         z, targets = model.inputs.encode(layout.x(rows)), model.outputs.encode(layout.y(rows))
         both = np.vstack([before[-len(rows) :], rows])
         try:
-            model = model.updated(z, targets)
+            model = model.updated(z, targets, most_centres)
         except (NumericalError, np.linalg.LinAlgError):
             return False
         left = Scored.by(model, layout, both).residuals

@@ -35,6 +35,8 @@ class Rule(Enum):
     UNOPPOSED = "no serving model could be compared with it"
     BETTER = "it did better than the serving model on rows that neither had learned"
     WORSE = "it did no better than the serving model on rows that neither had learned"
+    CHANCE = "it did better on rows that neither had learned, but by no more than chance"
+    SPOILS = "it would be worse where the serving model is good"
     CORNER = "the few rows since a change cover only a corner, so a new kernel must halve the error"
     SPANS_CHANGE = "its older rows contradict its newer ones"
     RECALLED = "its context is the one that the robot is in"
@@ -45,7 +47,9 @@ class Trouble(Enum):
     SPIKE = "spike"
     OUT_OF_RANGE = "out_of_range"
     OUT_OF_LIMITS = "out_of_limits"
+    NOT_FINITE = "not_finite"
     FROZEN = "frozen"
+    STAMPS = "stamps"
 
 
 @dataclass(frozen=True)
@@ -168,6 +172,7 @@ class Refused(Event):
 class Promoted(Refused):
     kind = "promoted"
     version: int = 0
+    context: int = 0
 
 
 @dataclass(frozen=True)

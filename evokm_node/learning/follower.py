@@ -17,17 +17,19 @@ from evokm_node.learning.constants import (
     MIN_ROWS,
     STEP,
     STUCK,
+    USUAL_INTERVAL,
 )
 from evokm_node.learning.episode import Episode, stamp
 from evokm_node.learning.events import Reason, Trouble
 from evokm_node.learning.online import OnlineModel
 from evokm_node.learning.phases import Phase, Trigger
 from evokm_node.learning.prequential import Residuals
-from evokm_node.learning.readings import Ranges
-from evokm_node.learning.residuals import Alarm, Noise, Scored
+from evokm_node.learning.residuals import Alarm, Scored
+from evokm_node.learning.rest import Ranges
 from evokm_node.learning.rows import NUMBER, TIME, VALUES, intervals, spaced_out
 from evokm_node.learning.schedule import Schedule
 from evokm_node.learning.switching import Switching
+from evokm_node.machines.model import Model
 
 
 class Follower(Switching):
@@ -37,6 +39,8 @@ class Follower(Switching):
         if rate := self.pipeline.rate:
             t = np.where(np.isnan(t), numbers / rate, t)
         self._tally.accepted += len(t)
+        for trouble in (Trouble.NOT_FINITE, Trouble.OUT_OF_LIMITS):
+            self._faults.age(trouble, len(t))
         self._samples.inbox.push(np.column_stack([numbers, t, values]))
 
     @property
@@ -48,7 +52,7 @@ class Follower(Switching):
         with np.errstate(all="ignore"):
             if not self._bank.current.behind:
                 if not len(self._samples.ready):
-                    self._refill()
+                    self._tally.dropped.update(self._samples.refill(self._faults))
                 if len(self._samples.ready):
                     self._judge()
             self._learn()
@@ -57,23 +61,14 @@ class Follower(Switching):
         )
         self._serve()
 
-    def _refill(self) -> None:
-        online, known = self._bank.current.online, np.zeros(len(self.layout.outputs), bool)
-        if online:
-            outputs = online.model.outputs
-            known = outputs.by_channel(online.model.noise.sum(0)) < CLEARLY
-        free = self._tuning.task == "classification"
-        reports, incomplete = self._samples.refill(self._rest.ranges, known, bool(online), free)
-        self._tally.dropped["incomplete"] += incomplete
-        for report in reports:
-            self._drop(report.trouble, report.channels, report.rows)
-
     def _judge(self) -> None:
         """The next rows, up to the end of their block or to the first that changes the phase."""
         if self._block_seconds >= BLOCK_SECONDS - 1e-6 or self._block_rows >= BLOCK_ROWS:
             self._end_block()
         rows = self._samples.ready.take(STEP)
         steps, context = intervals(rows[:, TIME], self._stamp), self._bank.current
+        if self._samples.stamps.stretched:  # they are in another unit, or mere numbers
+            steps[:] = USUAL_INTERVAL
         end = int(np.searchsorted(steps.cumsum(), BLOCK_SECONDS - 1e-6 - self._block_seconds)) + 1
         end = min(end, len(rows), BLOCK_ROWS - self._block_rows)
         moving = self._rest.moving(rows)
@@ -94,13 +89,13 @@ class Follower(Switching):
     def _weigh(self, online: OnlineModel, rows: Array, steps: Array, moving: Array) -> int:
         """Acts on the rows as the phase says. Returns how many it has dealt with."""
         scored, phase = self._bank.current.score(self.layout, rows), self._phase
-        back = (
-            None
-            if phase is Phase.FAULT
-            else self._bank.watch(self.layout, scored, steps, self._learning.tolerance)
-        )
+        back, tolerance = None, self._learning.tolerance
+        if phase is not Phase.FAULT:
+            erring = phase is not Phase.HEALTHY
+            back = self._bank.watch(self.layout, scored, steps, tolerance, erring)
         end = back.at + 1 if back else len(rows)
         seen, contact = self._seen, np.zeros(end, bool)
+        serving = self.serving if self.pinned or self._promotions else None
         if phase is Phase.HEALTHY:
             end = self._test_rows(online, scored[:end], steps[:end], moving[:end])
         elif phase is Phase.ADAPTING:
@@ -113,7 +108,7 @@ class Follower(Switching):
         self._bank.advance(end)
         if (new := np.flatnonzero(rows[:end, NUMBER] >= seen)).size:
             outputs = online.reference.outputs
-            self._errors.add(outputs, rows[new], scored.scores[new])
+            self._note_errors(online, scored[new], serving)
             self._residuals.append(
                 Residuals(self.layout, outputs, scored[new], online.widths, contact[new])
             )
@@ -126,6 +121,13 @@ class Follower(Switching):
             self._recall(back.context, back.onset, scored[max(0, back.at - STUCK) : end])
         return end
 
+    def _note_errors(self, online: OnlineModel, scored: Scored, serving: Model | None) -> None:
+        """`serving` is the model that answers, if that is not the context's."""
+        model, widths = (serving, 1.0) if serving else (online.reference, online.widths)
+        scored = Scored.by(serving, self.layout, scored.rows) if serving else scored
+        sizes = scored.residuals**2 / (scored.variance * widths + scored.sticking)
+        self._errors.add(model.outputs, scored.rows, scored.scores, sizes.mean(1))
+
     def _reach(self, row: Array) -> None:
         self._seen = max(self._seen, int(row[NUMBER]) + 1)
 
@@ -134,7 +136,8 @@ class Follower(Switching):
         if context.online:
             context.online.end_block()
             self._test.end_block(self._learning.tolerance * context.allowance)
-        if self._rest.end_block() and self._rest.ranges and len(context.window) > 2 * STEP:
+        woke = self._rest.end_block() and self._phase is not Phase.FAULT
+        if woke and self._rest.ranges and len(context.window) > 2 * STEP:
             self._drop_first_rest(self._rest.ranges)
 
     def _drop_first_rest(self, ranges: Ranges) -> None:
@@ -148,10 +151,18 @@ class Follower(Switching):
             context.window.replace(context.window.rows[~still])
             self._tally.dropped["at_rest"] += int(still.sum())
             context.schedule.rows = len(context.window)
-            if context.parent or not context.prior:  # a loaded model is still worth building on
+            # A model of that noise knows nothing, so the first motion is no change from it.
+            online = context.online
+            if not (online and (self.pinned or online.model.noise[0].min() < CLEARLY)):
+                self._release()
                 context.schedule = Schedule(len(context.window), owed=context.schedule.owed)
-                context.prior, context.noise = None, Noise.of(len(context.noise.weight))
-                self._renew_test()
+                context.online, context.prior, context.fitted, self._promotions = (
+                    None,
+                    None,
+                    True,
+                    [],
+                )
+                self._move(Trigger.WAKES)
 
     # The phases
 
@@ -196,6 +207,7 @@ class Follower(Switching):
         context, layout = self._bank.current, self.layout
         assert context.online is not None
         model, brief = context.online.reference, episode.length <= BRIEF
+        room = self._tuning.room(len(model.heads))
         ended = episode.calm_seconds >= (BRIEF if brief else CALM) - 1e-6
         lasted = (
             not episode.calm_rows
@@ -213,13 +225,16 @@ class Follower(Switching):
             elif ended and self._phase is Phase.DOUBT:
                 channels = episode.jumpers(layout, model, before, ranges)
                 self._drop(Trouble.SPIKE, channels, self._release(episode.calm_rows))
-                self._drop(Trouble.SPIKE, channels, 0)
+                self._faults.end(Trouble.SPIKE, channels)
             elif ended:
                 self._end_contact(episode, learned=False)
-            elif lasted and episode.absorbed(layout, model, before):
+            elif lasted and episode.absorbed(layout, model, before, room):
                 self._end_contact(episode, learned=True)
             elif lasted and (back := self._bank.likeliest(episode.rows[-1, NUMBER])):
                 self._recall(back.context, back.onset, episode.erring)
+            elif lasted and episode.untried(layout, model, context.online.tried):
+                self._end_contact(episode, learned=True)
+                context.schedule.owe(Reason.NEW_TERRITORY)
             elif lasted:
                 kind = "sudden change" if episode.sudden else "slow change"
                 self._change(int(episode.rows[0, NUMBER]), kind, self._figures(episode.erring)[0])
@@ -268,14 +283,14 @@ class Follower(Switching):
 
     def _wait_for_thaw(self, scored: Scored) -> int:
         """If only some of the channels thaw, the others are found out again."""
-        channels, ranges = self._troubles[Trouble.FROZEN], self._rest.ranges
+        channels, ranges = self._faults.lasting[Trouble.FROZEN], self._rest.ranges
         distance = np.abs(scored.rows[:, VALUES][:, channels] - self._frozen_at)
         moved = np.asarray((distance > (FLICKER * ranges.span[channels] if ranges else 0)).any(1))
         end = int(moved.argmax()) if moved.any() else len(moved)
         self._tally.dropped[Trouble.FROZEN.value] += end
         if moved.any():
             self._reach(scored.rows[end])
-            self.report(Trouble.FROZEN, channels, 0)
+            self._faults.end(Trouble.FROZEN)
             self._move(Trigger.THAWS)
             self._renew_test()
             self._keep(scored.rows[end : end + 1])

@@ -13,7 +13,16 @@ from threadpoolctl import threadpool_limits
 from evokm_node.arrays import Array
 from evokm_node.errors import NumericalError
 from evokm_node.learning import comparison
-from evokm_node.learning.constants import CLEARLY, FIRST_BATCH, MIN_ROWS, SPACING, USUAL_INTERVAL
+from evokm_node.learning.anchors import NO_HERITAGE, Heritage
+from evokm_node.learning.comparison import Comparison
+from evokm_node.learning.constants import (
+    CLEARLY,
+    FIRST_BATCH,
+    MIN_ROWS,
+    SPACING,
+    USUAL_INTERVAL,
+)
+from evokm_node.learning.contest import Contest
 from evokm_node.learning.correction import Prior, corrected, with_payload
 from evokm_node.learning.events import Kind
 from evokm_node.learning.rows import NUMBER, TIME, Layout, thinned
@@ -39,6 +48,8 @@ class Job:
     champion: Model | None
     witnessed: bool  # the champion has not learned the held rows; or else it is fitted without them
     prior: Prior | None
+    outdated: bool = False  # the champion is still the model from before a change
+    heritage: Heritage = NO_HERITAGE
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +59,9 @@ class Outcome:
     evaluations: int
     choice: str  # what was chosen and why, in words
     change: tuple[int, Array] | None  # the number of a row at which the rows change, and how much
-    # Mean squared errors on the held rows, over each output's variance. None if there is no rival.
-    candidate_error: float | None = None
-    serving_error: float | None = None
-    serving_noise: Array | None = None  # (2, f): the champion's, as a search's rows show it
+    comparison: Comparison | None = None  # None if there is no rival
+    serving_noise: Array | None = None  # (2, f): the champion's, if a search's rows can show it
+    builds: bool = False  # on the job's prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,30 +85,39 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
     prior = prior if prior and prior.model.outputs.known(rows.y).all() else None
     older, variance = rows.part(slice(count)), np.where(rows.y.var(0) > 0, rows.y.var(0), 1.0)
 
-    def error(model: Model) -> float:
+    def losses(model: Model) -> Array:
         own = rows.aligned_for(model)
-        return comparison.error(
-            model, own.x[count - len(rows) :], own.y[count - len(rows) :], variance
-        )
+        return comparison.losses(model, own.x[-job.held :], own.y[-job.held :], variance)
 
     with threadpool_limits(1), np.errstate(all="ignore"):
         if job.kind is Kind.CORRECTION and prior:
-            proposal = _correct(older, prior, job.tuning, error)
+            proposal = _correct(older, prior, job.tuning, lambda model: losses(model).mean())
         else:
             proposal = _search(job, rows, older, prior, progress)
         final = _refit(proposal, rows, job.tuning) if count < len(rows) else proposal
-        ours = theirs = change = noise = None
-        if champion:
-            rival = _Proposal(champion, None, prior)
-            # A kernel that was scaled for a robot at rest may not fit its motion, and is no rival.
-            with contextlib.suppress(NumericalError):
-                unaware = rival if job.witnessed else _refit(rival, older, job.tuning)
-                ours, theirs = error(proposal.model), error(unaware.model)
-                if job.kind is Kind.SEARCH:
-                    noise = _refit(rival, rows, job.tuning).model.noise
-            change = _change(final.model, job, rows) if job.kind is Kind.SEARCH else None
-    effort, choice = proposal.evaluations, proposal.choice
-    return Outcome(final.model, final.cv_error, effort, choice, change, ours, theirs, noise)
+        outcome = Outcome(
+            final.model,
+            final.cv_error,
+            proposal.evaluations,
+            proposal.choice,
+            _change(final.model, job, rows) if champion and job.kind is Kind.SEARCH else None,
+            builds=final.prior is not None,
+        )
+        if champion is None:
+            return outcome
+        if job.outdated or job.kind is Kind.CORRECTION:
+            errors = (float(losses(model).mean()) for model in (proposal.model, champion))
+            return dataclasses.replace(outcome, comparison=Comparison(*errors))
+        rival, refitted, unaware = _Proposal(champion, None, prior), None, champion
+        # A kernel that was scaled for a robot at rest may not fit its motion.
+        with contextlib.suppress(NumericalError):
+            refitted = _refit(rival, rows, job.tuning)
+            unaware = champion if job.witnessed else _refit(rival, older, job.tuning).model
+        contest = Contest(champion, job.heritage, rows, job.held, job.tuning, losses)
+        on_folds = final.cv_error, refitted.cv_error if refitted else None
+        model, found = contest.judge(proposal.model, final.model, unaware, on_folds)
+    noise = refitted.model.noise if refitted and not contest.knows_more else None
+    return dataclasses.replace(outcome, model=model, comparison=found, serving_noise=noise)
 
 
 def _search(
@@ -176,10 +195,9 @@ def _refit(proposal: _Proposal, rows: Rows, tuning: Tuning) -> _Proposal:
         fits.append(
             corrected(problem, head, prior) if prior else problem.refit(candidate, machine.C)
         )
-    model = dataclasses.replace(assemble(inputs, outputs, z, fits), pipeline=like.pipeline)
+    model = dataclasses.replace(assemble(inputs, outputs, z, fits, targets), pipeline=like.pipeline)
     if prior:  # which is a better fallback than the mean
-        corners = np.vstack([model.box, prior.model.box])
-        model = dataclasses.replace(model, box=np.array([corners.min(0), corners.max(0)]))
+        model = model.covering(prior.model)
     elif like.doubt:
         model = cautious(model, z, targets, like.doubt)
     return dataclasses.replace(

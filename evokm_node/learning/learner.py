@@ -17,17 +17,17 @@ from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
 from evokm_node.learning import events
 from evokm_node.learning.adoption import conformed
+from evokm_node.learning.anchors import Anchors, heritage_of
 from evokm_node.learning.challenge import Challenge, champion
-from evokm_node.learning.constants import FIRST_BATCH, FREEDOM, MIN_ROWS
+from evokm_node.learning.constants import FIRST_BATCH, FREEDOM, INHERITED, KEEP, MIN_ROWS
 from evokm_node.learning.contexts import Bank
-from evokm_node.learning.correction import Prior
 from evokm_node.learning.events import Kind, Reason, Rule, Trouble
 from evokm_node.learning.follower import Follower
 from evokm_node.learning.jobs import Job, Outcome
 from evokm_node.learning.memory import Memory
 from evokm_node.learning.phases import Phase, Trigger
+from evokm_node.learning.rest import Rest
 from evokm_node.learning.rows import NUMBER
-from evokm_node.learning.samples import Rest
 from evokm_node.machines.coding import Label
 from evokm_node.machines.model import Model
 
@@ -61,11 +61,10 @@ class Learner(Follower):
         if (due := self.due()) is None:
             return None
         (kind, reason), context, tally = due, self._bank.current, self._tally
-        if context.schedule.rows >= 2 * context.window.capacity:
-            context.prior = None  # its own rows have long covered what that knew
         tuning = dataclasses.replace(self._tuning, seed=self._tuning.seed + tally.retunes)
         layout, rows = dataclasses.replace(self.layout, pipeline=self.pipeline), context.window.rows
-        job = Job(kind, layout, tuning, tally.labels, rows, *champion(kind, context), context.prior)
+        rivals = *champion(kind, context), context.prior, not context.fitted, context.heritage
+        job = Job(kind, layout, tuning, tally.labels, rows, *rivals)
         self._challenge = Challenge(job, reason, dataclasses.replace(context.schedule))
         context.schedule.started(kind)
         self._tell(events.JobStarted(kind, reason, len(rows)))
@@ -75,7 +74,7 @@ class Learner(Follower):
         challenge, context = self._challenge, self._bank.current
         assert challenge is not None
         self._challenge, searched = None, challenge.job.kind is Kind.SEARCH
-        rule, figures = challenge.rule(outcome, context.fitted), challenge.figures(outcome)
+        rule, figures = challenge.rule(outcome), challenge.figures(outcome)
         self._tally.retunes += searched
         context.schedule.finished(
             challenge.reason, challenge.gained(outcome), context.window.capacity
@@ -84,6 +83,8 @@ class Learner(Follower):
             if context.online is None:  # the rows that came meanwhile have not been judged
                 self._samples.ready.push(context.take(challenge.first), front=True)
                 self._move(Trigger.MODEL)
+            if not outcome.builds and context.schedule.rows >= context.window.capacity:
+                context.prior = None  # its own rows cover what that knew
             self._promote(outcome.model, challenge.first, rule=rule, **figures)
             known = outcome.model.outputs.known(self.layout.y(context.window.rows)).all()
             if known and context.schedule.owed is Reason.NEW_CLASS:
@@ -91,8 +92,12 @@ class Learner(Follower):
         else:
             old = self.serving.describe() if self.serving else None
             self._tell(events.Refused(rule=rule, old=old, new=outcome.model.describe(), **figures))
-            if context.online and outcome.serving_noise is not None and not outcome.change:
-                context.online.confirm(outcome.serving_noise, self.layout.x(challenge.job.rows))
+            if context.online and searched and not outcome.change:
+                # Rows that it cannot learn may be those of a change, and must not pass for noise.
+                noise = None if challenge.reason is Reason.NEW_TERRITORY else outcome.serving_noise
+                context.online.confirm(noise, self.layout.x(challenge.job.rows))
+                if context.online.anchors:
+                    context.online.anchor(self.layout, context.window.rows, context.heritage)
         context.fitted |= searched or rule is Rule.BETTER
         if outcome.change and self._phase is not Phase.FAULT:
             outputs, ratios = outcome.model.outputs, outcome.change[1]
@@ -102,6 +107,7 @@ class Learner(Follower):
             }
             self._change(outcome.change[0], "hidden change", sizes)
         self._settle()
+        self._serve()
 
     def fail(self, cause: str, retry: bool) -> None:
         """The job gave no outcome. Without `retry`, the next one waits for more rows."""
@@ -158,11 +164,13 @@ class Learner(Follower):
         self._release()
         context.schedule.correction, context.fitted, context.online = False, True, None
         context.prior = None
+        self._samples.expect(model)
+        # What it was given before still counts, unless this model is another robot's.
+        given = heritage_of(model, self.layout.x(context.window.rows))
+        before = Anchors.inherited(model, context.heritage)
+        if not (before and before.harm(model) <= KEEP / INHERITED):
+            context.heritage = given
         if not len(context.window):  # then the model knows more than the next rows will
-            centres = model.heads[0].machine.basis.centres
-            context.prior = Prior(
-                model, model.inputs.decode(centres if len(centres) else model.box)[0]
-            )
             context.schedule.last_search = max(context.schedule.last_search, FIRST_BATCH * 7 // 10)
         self._promote(model, context.window.end, job=None, reason=reason, rule=Rule.ORDERED)
         context.noise.seconds, self._rolled_back_to = FREEDOM, origin
@@ -171,9 +179,9 @@ class Learner(Follower):
     def reset(self) -> None:
         """Forget every row, model and context. Counters go on, and so do `pause` and `pin`."""
         self.cancel()
-        for trouble in list(self._troubles):
-            self.report(trouble, [], 0)
-        self._tally.labels = [[] for _ in self.layout.outputs]
+        for trouble in list(self._faults.lasting):
+            self._faults.end(trouble)
+        self._tally.labels, self._tally.orphans = [[] for _ in self.layout.outputs], []
         self._start()
         self._tell(events.Reset())
 
@@ -191,6 +199,7 @@ class Learner(Follower):
         elif context is None and not current.online:
             raise EvokmError(f"context {current.name} has no model yet for {name} to start from")
         elif context is None:
+            self._bank.check_room()
             self._begin(onset, name)
         elif context is not current:
             self._recall(context, onset, None)
@@ -199,6 +208,8 @@ class Learner(Follower):
         context = self._bank.get(key)
         if self._bank.find(name) not in (None, context):
             raise EvokmError(f"another context is called {name}")
+        if context.name is None:
+            self._bank.check_room()
         context.name = name
 
     def forget(self, key: int | str) -> None:
@@ -221,9 +232,26 @@ class Learner(Follower):
         return self._tally.last_version
 
     @property
-    def origin(self) -> int:
-        """The version that the serving model is, or is a copy of; 0 without one."""
-        return self._rolled_back_to or (self.serving.version if self.serving else 0)
+    def kept_versions(self) -> set[int]:
+        return {version for context in self._bank.contexts for version in context.versions}
+
+    def context_of(self, version: int) -> int | None:
+        return next((c.number for c in self._bank.contexts if version in c.versions), None)
+
+    def earlier(self, stored: Sequence[int], wanted: int | None = None) -> list[int]:
+        """Which of the stored versions a rollback may serve, the first choice first.
+
+        They are the serving context's own, or else were of no context that it knows of.
+        """
+        context, blank = self._bank.current, self.serving is None
+        if wanted is None:
+            origin = self._rolled_back_to or max(context.versions, default=0)
+            return [n for n in stored[::-1] if blank or (n in context.versions and n < origin)]
+        owner = self._bank.find(self.context_of(wanted) or 0)
+        if wanted in stored and (owner not in (None, context) or wanted in self._tally.orphans):
+            whose = f"context {owner.name or owner.number}" if owner else "a forgotten context"
+            raise EvokmError(f"version {wanted} is of {whose}, and not of the serving one")
+        return [wanted] * (wanted in stored)
 
     @property
     def labels(self) -> list[list[Label]]:
@@ -231,9 +259,9 @@ class Learner(Follower):
         return [list(table) for table in self._tally.labels]
 
     def status(self) -> dict[str, Any]:
-        tally, context = self._tally, self._bank.current
+        tally, context, faults = self._tally, self._bank.current, self._faults
         return {
-            "state": "fault" if self._troubles else "paused" if tally.paused else self._phase.value,
+            "state": "fault" if faults.lasting else "paused" if tally.paused else self._phase.value,
             "busy": self.busy,
             **{
                 key: getattr(tally, key)
@@ -243,9 +271,10 @@ class Learner(Follower):
             "contexts": len(self._bank.contexts),
             "rows": len(context.window),
             "dropped": dict(+tally.dropped),
-            "frozen": self._names(self._troubles.get(Trouble.FROZEN, [])),
+            "frozen": faults.names(Trouble.FROZEN),
+            "faulty": {trouble.value: faults.names(trouble) for trouble in faults.lasting},
             "paused": tally.paused,
-            "pinned": self.pinned,
+            "pinned": tally.pinned or self._learning.pinned,
             **self._errors.errors(),
         }
 
@@ -290,22 +319,21 @@ class Learner(Follower):
             current = dataclasses.replace(
                 current, schedule=self._challenge.undone(current.schedule)
             )
-        samples, far, stream = self._samples, self._samples.range, self._samples.stream
-        held = np.reshape(far.held, (-1, samples.inbox.peek().shape[1]))
+        samples, stream = self._samples, self._samples.stream
         return Memory(
             self._tally,
             Phase.HEALTHY if self._episode else self._phase,
             [*others, current],
             self._coming() or self.serving,
             self._rolled_back_to,
-            self._troubles,
+            self._faults.lasting,
             self._frozen_at,
             self.pipeline.delays,
             self._rest.ranges,
             self._seen,
             self._unjudged(),
             (stream.recent, stream.done, stream.play),
-            (far.low, far.high, held, far.run),
+            samples.readings.screen,
             samples.inbox.peek(),
         )
 
@@ -316,13 +344,14 @@ class Learner(Follower):
         for context in memory.contexts:
             context.window.capacity = self._learning.window
         self._rolled_back_to, self._seen = memory.rolled_back_to, memory.seen
-        self._troubles, self._frozen_at = memory.troubles, memory.frozen_at
+        self._faults.lasting, self._frozen_at = memory.troubles, memory.frozen_at
         self._rest = Rest(memory.ranges)
-        samples, far, stream = self._samples, self._samples.range, self._samples.stream
+        samples, stream = self._samples, self._samples.stream
         samples.ready.push(memory.unjudged)
         samples.inbox.push(memory.inbox)
-        far.low, far.high, held, far.run = memory.far
-        far.held = list(held)
+        samples.readings.screen = memory.screen
+        if not self.layout.limited:  # they may have been removed since such a fault began
+            self._faults.end(Trouble.OUT_OF_LIMITS)
         if memory.stream:
             stream.recent, stream.done, stream.play = memory.stream
         wanted = self._with_found(memory.delays)

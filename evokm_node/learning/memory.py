@@ -9,7 +9,8 @@ from evokm_node.arrays import Array
 from evokm_node.learning.contexts import Context
 from evokm_node.learning.events import Trouble
 from evokm_node.learning.phases import Phase
-from evokm_node.learning.readings import Ranges
+from evokm_node.learning.readings import Screen
+from evokm_node.learning.rest import Ranges
 from evokm_node.machines.coding import Label
 from evokm_node.machines.model import Model
 
@@ -27,6 +28,7 @@ class Tally:
     retunes: int = 0
     faults: int = 0
     dropped: Counter[str] = field(default_factory=Counter)  # accepted but not learned, by reason
+    orphans: list[int] = field(default_factory=list)  # the last versions of forgotten contexts
     paused: bool = False
     pinned: bool = False
 
@@ -46,5 +48,5 @@ class Memory:
     # Rows on their way, the furthest first:
     unjudged: Array  # with their derived inputs; those that were held back are among them
     stream: tuple[Array, int, Array] | None  # what the pipeline remembers
-    far: tuple[Array | None, Array | None, Array, int]  # the range filter's limits, rows and run
+    screen: Screen  # what the filter of readings remembers
     inbox: Array

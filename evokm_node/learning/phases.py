@@ -23,13 +23,14 @@ class Trigger(Enum):
     THAWS = auto()
     CHANGES = auto()  # a new context begins
     RETURNS = auto()  # a remembered one is recalled
+    WAKES = auto()  # the robot moves for the first time, and its model is one of rest
     SETTLES = auto()  # the new context has a model, and has outlasted its probation
 
 
 P, T = Phase, Trigger
-_BY_COMMAND = {T.MODEL: P.HEALTHY, T.CHANGES: P.ADAPTING, T.RETURNS: P.HEALTHY}
+_BY_COMMAND = {T.MODEL: P.HEALTHY, T.CHANGES: P.ADAPTING, T.RETURNS: P.HEALTHY, T.WAKES: P.LEARNING}
 TRANSITIONS: dict[Phase, dict[Trigger, Phase]] = {
-    P.LEARNING: {T.MODEL: P.HEALTHY},
+    P.LEARNING: {T.MODEL: P.HEALTHY, T.WAKES: P.LEARNING},
     P.HEALTHY: _BY_COMMAND | {T.ALARM: P.DOUBT},
     P.DOUBT: _BY_COMMAND | {T.LASTS: P.CONTACT, T.ENDS: P.HEALTHY, T.FREEZES: P.FAULT},
     P.CONTACT: _BY_COMMAND | {T.ENDS: P.HEALTHY, T.FREEZES: P.FAULT},

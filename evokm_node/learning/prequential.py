@@ -42,11 +42,12 @@ class Residuals:
 class PrequentialError:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._recent: deque[tuple[Coding, Array, Array]] = deque()
+        self._recent: deque[tuple[Coding, Array, Array, Array]] = deque()
         self._length = 0
 
-    def add(self, outputs: Coding, rows: Array, scores: Array) -> None:
-        self._recent.append((outputs, rows, scores))
+    def add(self, outputs: Coding, rows: Array, scores: Array, sizes: Array) -> None:
+        """`sizes` (n,) are the mean squared errors over their variances."""
+        self._recent.append((outputs, rows, scores, sizes))
         self._length += len(rows)
         while self._length - len(self._recent[0][1]) >= RECENT:
             self._length -= len(self._recent.popleft()[1])
@@ -58,16 +59,16 @@ class PrequentialError:
 
     def trace(self) -> dict[str, Array]:
         """The recent rows' numbers, predictions and measurements."""
-        rows = np.concatenate([self._layout.empty(), *(rows for _, rows, _ in self._recent)])
+        rows = np.concatenate([self._layout.empty(), *(rows for _, rows, *_ in self._recent)])
         measured = self._layout.y(rows)
-        decoded = [coding.decode(scores)[0] for coding, _, scores in self._recent]
+        decoded = [coding.decode(scores)[0] for coding, _, scores, _ in self._recent]
         predicted = np.concatenate([measured[:0], *decoded])
         return {"rows": rows[:, NUMBER].astype(int), "predicted": predicted, "measured": measured}
 
     def errors(self) -> dict[str, Any]:
         """Each output's recent RMS error in its units, and their nMSE. Classes count mistakes."""
         if not self._recent:
-            return {"rms_error": None, "nmse": None}
+            return {"rms_error": None, "nmse": None, "z": None}
         trace, coding = self.trace(), self._recent[-1][0]
         delta = difference(coding.channels, trace["predicted"], trace["measured"])
         classes = [bool(channel.classes) for channel in coding.channels]
@@ -77,4 +78,5 @@ class PrequentialError:
         return {
             "rms_error": dict(zip(coding.names, np.sqrt(squared).tolist(), strict=True)),
             "nmse": float((squared / variance).mean()),
+            "z": float(np.sqrt(np.concatenate([sizes for *_, sizes in self._recent]).mean())),
         }

@@ -1,165 +1,197 @@
-"""What can be said of the readings with no model: their ranges, absurd values, and rest."""
+"""Keeps out readings that no robot could have given. It needs no model, and no stamps.
+
+A reading is in doubt if it leaps off its channel's course, or lies far outside its range. Its row
+and the later ones then wait until the next readings show what it was.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from evokm_node.arrays import Array
-from evokm_node.learning.constants import (
-    ABSURD,
-    BURST,
-    GIVE_UP,
-    LIVELY,
-    NORMAL,
-    REACH,
-    STILL,
-    UNBOUNDED,
-    WARM_UP,
-)
-from evokm_node.learning.events import Trouble
+from evokm_node.learning.constants import BURST, LEAP, LIVELY, NORMAL, REACH, WARM_UP
+from evokm_node.learning.habits import Habits
 from evokm_node.learning.rows import VALUES
 from evokm_node.tuning.preparation import wild_rows
 
-
-@dataclass
-class Ranges:
-    """Of each channel, over the rows so far."""
-
-    low: Array
-    high: Array
-    jitter: Array  # the mean size of its second differences, which smooth motion hardly has
-    count: int
-
-    @classmethod
-    def of(cls, values: Array) -> Ranges:
-        jitter = np.abs(np.diff(values, 2, axis=0)).sum(0) / max(1, len(values) - 2)
-        return cls(values.min(0), values.max(0), jitter, max(0, len(values) - 2))
-
-    def joined(self, other: Ranges) -> Ranges:
-        count = self.count + other.count
-        jitter = (self.count * self.jitter + other.count * other.jitter) / max(1, count)
-        return Ranges(
-            np.minimum(self.low, other.low), np.maximum(self.high, other.high), jitter, count
-        )
-
-    @property
-    def span(self) -> Array:
-        return np.asarray(self.high - self.low)
-
-    @property
-    def lively(self) -> Array:
-        """Whether its range is that of a motion, and not merely of its noise."""
-        return np.asarray(self.span > LIVELY * self.jitter)
-
-    @property
-    def telling(self) -> bool:
-        """Whether rest can be told from motion. Not where most channels only jump about."""
-        lively = self.lively
-        return bool(lively.any() and 2 * lively.sum() >= np.count_nonzero(self.span))
-
-    def still(self, values: Array, pose: Array) -> Array:
-        """Which rows (n,) rest at `pose`. They may hold the first channels alone."""
-        tolerance, lively = np.maximum(STILL * self.span, NORMAL * self.jitter), self.lively
-        near = np.abs(values - pose) <= tolerance[: len(pose)]
-        return np.asarray(near[:, lively[: len(pose)]].all(1) & self.telling)
+CALM = 3  # readings that show a channel to be on a course: the fewest that have a bend
+BRIEF = 2  # the longest spike that stays near the range
 
 
-@dataclass(frozen=True)
-class Report:
-    """Rows that were dropped. Without any, that the trouble has ended."""
+class Mark(IntEnum):
+    """What a reading has turned out to be."""
 
-    trouble: Trouble
-    channels: list[int]
-    rows: int
+    OPEN = 0
+    GOOD = 1
+    SPIKE = 2
+    WILD = 3
+    SHRUNK = 4  # in a larger unit, and so perhaps within the range
+
+
+Ruling = list[tuple[Mark, int]]  # for so many readings each, in order
 
 
 @dataclass
-class RangeFilter:
-    """Holds back readings far outside a channel's range until it is clear what they are.
+class Screen:
+    """All that a `ReadingFilter` remembers."""
 
-    If they end quickly they were a spike. If they stay where the channel cannot be, its sensor is
-    broken. Otherwise they are new territory, and are released.
-    """
+    rows: Array  # that wait
+    marks: Array  # (rows, channels)
+    last: Array  # (2, channels): the readings before those, good or not
+    broken: Array  # (channels,): the mark of a fault that lasts, or 0
+    habits: Habits | None = None
 
-    periods: Array  # of each channel, or 0
-    low: Array | None = None
-    high: Array | None = None
-    held: list[Array] = field(default_factory=list)
-    run: int = 0  # far rows in a row
 
-    def admit(
-        self, rows: Array, reach: Array, scaled: Array, warm_up: int = WARM_UP
-    ) -> tuple[Array, list[Report]]:
-        """`reach` is how many ranges count as far, and `scaled` whether the range is a true one."""
-        passed, reports = [rows[:0]], list[Report]()
-        if self.low is None:
-            missing = max(0, warm_up - len(self.held))
-            self.held, rows = self.held + list(rows[:missing]), rows[missing:]
-            if len(self.held) >= warm_up:
-                passed.append(self._first(reports))
-        if len(rows) and not self.run and not self._far(rows[:, VALUES], reach).any():
-            passed.append(self._widen(rows))
+class ReadingFilter:
+    """`exempt` channels may read anything. A wrap of a channel with a period is no leap."""
+
+    def __init__(self, is_input: Array, periods: Array, exempt: Array) -> None:
+        self._is_input, self._periods, self._exempt = is_input, periods, exempt
+        none = np.zeros((0, len(periods)))
+        self.screen = Screen(np.zeros((0, 2 + len(periods))), none.astype(int), none, 0 * exempt)
+        self._block, self._expected = none, none
+
+    def expect(self, corners: Array) -> None:
+        """A model from elsewhere has seen this range (2, channels)."""
+        self._expected = corners
+        if self.screen.habits:
+            self.screen.habits.widen(corners)
+
+    def admit(self, rows: Array, warm_up: int = WARM_UP) -> tuple[Array, Array]:
+        """The rows whose verdict is in now, in order, and their marks (n, channels)."""
+        screen = self.screen
+        screen.rows = np.vstack([screen.rows, rows])
+        screen.marks = np.vstack([screen.marks, np.zeros(rows[:, VALUES].shape, int)])
+        done = [(screen.rows[:0], screen.marks[:0])]
+        if screen.habits is None and len(screen.rows) >= warm_up:
+            self._begin(screen.rows[:warm_up, VALUES])
+        while screen.habits and len(screen.rows):
+            doubts = self._doubts(screen.habits)
+            if clear := _leading(np.logical_not(doubts.any(1))):
+                done.append(self._release(screen.habits, clear))
+            elif not self._examine(screen.habits, np.flatnonzero(doubts[0])):
+                break
+        return np.vstack([own for own, _ in done]), np.vstack([marks for _, marks in done])
+
+    def _begin(self, values: Array) -> None:
+        screen = self.screen
+        wild = np.column_stack([wild_rows(own[:, None]) for own in values.T]) & ~self._exempt
+        good = values[~wild.any(1)] if not wild.any(1).all() else values
+        screen.habits = habits = Habits.of(self._is_input, good)
+        if len(self._expected):  # then even the first readings can be judged
+            habits.low, habits.high = self._expected
+            believed = habits.beyond(values).max(0) <= REACH
+            habits.step, habits.speed = 0 * habits.step, believed * habits.speed
+            habits.bend = believed * habits.bend
         else:
-            passed += [self._admit_row(row, reach, scaled, reports) for row in rows]
-        return np.concatenate(passed), reports
+            screen.marks[: len(values)] = np.where(wild, Mark.SPIKE, Mark.GOOD)
+        screen.last = np.clip(values[[0, 0]], habits.low, habits.high)
 
-    def _first(self, reports: list[Report]) -> Array:
-        rows, self.held = np.array(self.held), []
-        if (wild := wild_rows(rows[:, VALUES])).any():
-            channels = [
-                c for c, own in enumerate(rows[:, VALUES].T) if wild_rows(own[:, None]).any()
-            ]
-            reports += [Report(Trouble.SPIKE, channels, count) for count in (int(wild.sum()), 0)]
-        self.low = self.high = rows[wild.argmin(), VALUES]
-        return self._widen(rows[~wild])
+    def _paths(self) -> Array:
+        """(2 + rows, channels): the last readings, and then the waiting ones."""
+        paths = np.vstack([self.screen.last, self.screen.rows[:, VALUES]])
+        for channel in np.flatnonzero(self._periods):
+            period, own = self._periods[channel], paths[:, channel]
+            wraps = np.abs(np.abs(steps := np.diff(own)) - period) < period / 2
+            own[1:] -= period * np.cumsum(np.sign(steps) * wraps)
+        return paths
 
-    def _far(self, values: Array, reach: Array) -> Array:
-        assert self.low is not None and self.high is not None
-        beyond, span = np.maximum(self.low - values, values - self.high), self.high - self.low
-        return np.asarray((span > 0) & (beyond / reach > span) & (beyond > self.periods))
+    def _far(self, habits: Habits) -> Array:
+        values = self.screen.rows[:, VALUES]
+        return np.asarray((habits.beyond(values) > REACH) & (np.abs(values) >= self._periods))
 
-    def _widen(self, rows: Array) -> Array:
-        assert self.low is not None and self.high is not None
-        values = np.vstack([self.low, self.high, rows[:, VALUES]])
-        self.low, self.high = values.min(0), values.max(0)
-        return rows
+    def _doubts(self, habits: Habits) -> Array:
+        leaps = np.abs(np.diff(self._paths(), 2, axis=0)) > habits.leap
+        doubts = leaps | self._far(habits) | (self.screen.broken > 0)
+        return np.asarray(doubts & ~self._exempt & (self.screen.marks == Mark.OPEN))
 
-    def _admit_row(self, row: Array, reach: Array, scaled: Array, reports: list[Report]) -> Array:
-        assert self.low is not None and self.high is not None
-        near = not self._far(row[VALUES], reach).any()
-        if not near:
-            self.held.append(row)
-            self.run += 1
-            if len(self.held) < BURST:
-                return row[None][:0]
-        elif not self.run:
-            return self._widen(row[None])
-        held, self.held = np.reshape(self.held, (-1, len(row))), []
-        values = held[:, VALUES]
-        far = self._far(values, reach)
-        channels = np.flatnonzero(far.any(0)).tolist()
-        if near:
-            trouble, self.run = Trouble.SPIKE if self.run < BURST else Trouble.OUT_OF_RANGE, 0
-            reports += [Report(trouble, channels, count) for count in dict.fromkeys((len(held), 0))]
-            return self._widen(row[None])
-        spread = np.ptp(values, axis=0)
-        gap = np.maximum(values.min(0) - self.high, self.low - values.max(0))
-        gap /= np.maximum(self.high - self.low, spread) + 1e-300
-        # A channel that is far in only some of the rows has not gone anywhere.
-        absurd = np.where(
-            scaled, (gap > ABSURD) | (far.mean(0) < 0.5), (gap > UNBOUNDED) & (spread == 0)
-        )
-        absurd &= far.any(0) & ((self.run < GIVE_UP) | (spread == 0))
-        if absurd.any():
-            reports.append(Report(Trouble.OUT_OF_RANGE, channels, len(held)))
-            return row[None][:0]
-        reports.append(Report(Trouble.OUT_OF_RANGE, channels, 0))
-        self.run = 0
-        return self._widen(held)
+    def _release(self, habits: Habits, count: int) -> tuple[Array, Array]:
+        screen = self.screen
+        rows, screen.rows = np.split(screen.rows, [count])
+        marks, screen.marks = np.split(screen.marks, [count])
+        screen.last = np.vstack([screen.last, rows[-2:, VALUES]])[-2:]
+        if len(good := rows[(marks <= Mark.GOOD).all(1), VALUES]):
+            habits.widen(good)
+            self._block = np.vstack([self._block, good])
+            while len(self._block) >= BURST:
+                habits.note_block(self._block[:BURST])
+                self._block = self._block[BURST:]
+        return rows, marks
+
+    def _examine(self, habits: Habits, channels: Array) -> bool:
+        """Marks the first waiting readings of these channels. False if one needs more rows."""
+        screen, paths, settled = self.screen, self._paths(), True
+        far = self._far(habits)
+        seam = 2 * self._is_input[channels].sum() > self._is_input.sum()
+        for c in channels.tolist():
+            if screen.broken[c]:
+                ruling = self._recovery(habits, c, paths[:, c])
+            else:
+                ruling = self._excursion(habits, c, paths[: 2 + BURST + CALM, c], far[:, c], seam)
+            if ruling:
+                marks = np.concatenate([np.full(count, mark) for mark, count in ruling])
+                screen.marks[: len(marks), c] = marks
+                screen.broken[c] = marks[-1] * (marks[-1] >= Mark.WILD)
+            settled &= bool(ruling)
+        return settled
+
+    def _excursion(self, habits: Habits, c: int, path: Array, far: Array, seam: bool) -> Ruling:
+        """`path` has two believed readings, and then the one in doubt."""
+        leap, (before, last), values = habits.leap[c], path[:2], path[2:]
+        course = last + np.arange(1, len(values) + 1) * (last - before)
+        away = np.minimum(np.abs(values - course), np.abs(values - last))
+        gross = away[0] > max(NORMAL * LEAP * habits.span[c], REACH * habits.bend[c])
+        # Whatever leaps back onto its course was never away. Near the range it must be at once.
+        absurd = habits.travelled[c] or away[0] > REACH * habits.magnitude[c]
+        longest = BURST if far[0] and absurd else BRIEF * (gross or far[0])
+        for at in range(1, min(longest, len(values) - CALM) + 1):
+            after = away[at : at + CALM].max()
+            if np.isinf(leap):  # it has no course, only a range
+                back = after <= 2 * habits.span[c] and REACH * away[at - 1] > away[:at].max()
+            else:
+                back = abs(values[at] - values[at - 1]) > away[at - 1] / 2 > 1.5 * after
+            if back and not far[at : at + CALM].any():
+                return [(Mark.SPIKE, at), (Mark.GOOD, CALM - 1)]
+        # An output may well step, and a contact must show at once.
+        waited = len(values) >= longest + CALM and not far[: len(values)].any()
+        if waited and not self._is_input[c] and habits.other_unit(c, path[: 2 + CALM]) == 1:
+            return [(Mark.GOOD, 2)]
+        if len(values) < BURST + CALM:
+            return []
+        if (unit := habits.other_unit(c, path[: 2 + CALM + 1])) != 1:
+            return [(Mark.SHRUNK if unit < 1 else Mark.WILD, CALM)]
+        if not habits.possible(c, path, seam):
+            return [(Mark.WILD, CALM)]
+        return [(Mark.GOOD, CALM)]
+
+    def _recovery(self, habits: Habits, c: int, path: Array) -> Ruling:
+        """A fault ends where the readings begin to stay within reach, and on a course."""
+        mark, values, steps = Mark(self.screen.broken[c]), path[2:], np.abs(np.diff(path[1:]))
+        outside = np.maximum(habits.low[c] - values, values - habits.high[c])
+        near = outside <= REACH * habits.magnitude[c]
+        if mark is Mark.SHRUNK:
+            near &= np.abs(values) > max(-habits.low[c], habits.high[c]) / LIVELY
+            return [(Mark.GOOD, min(2, len(near)))] if near[0] else [(mark, _leading(~near))]
+        if not near[0]:
+            return [(mark, _leading(~near))]
+        if (run := _leading(near)) < BURST:
+            return [(mark, run)] if run < len(near) else []
+        bends = np.abs(np.diff(values[:BURST], 2))
+        if max(bends[0], np.median(bends)) > max(habits.leap[c], habits.span[c] / REACH):
+            return [(mark, 1)]
+        # A wrong unit looks right near zero. Its end shows as a leap, unless that is near zero too.
+        after = sliding_window_view(steps[1:], BURST - 1).max(1)
+        least = min(habits.leap[c], habits.span[c])
+        leaps = steps[: len(after)] > np.maximum(NORMAL * after, least)
+        if leaps[0] or (run := _leading(~leaps[:run])) >= LIVELY * BURST:
+            return [(Mark.GOOD, BURST)]
+        return [(mark, run)] if run < len(leaps) else []
 
 
-def reach_of(scaled: Array, modelled: Array) -> Array:
-    """An output that has shown only noise is left to the model, which knows a push from a spike."""
-    return np.where(modelled & ~scaled, UNBOUNDED, REACH)
+def _leading(flags: Array) -> int:
+    """How many of them are true before the first that is not."""
+    return int(np.append(flags, False).argmin())

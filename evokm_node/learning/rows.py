@@ -27,6 +27,7 @@ class Layout:
     unknown: tuple[
         tuple[int, ...], ...
     ] = ()  # groups of measured inputs whose delay is to be found
+    limited: tuple[int, ...] = ()  # the measured inputs and the outputs that have `limits`
 
     @property
     def measured(self) -> tuple[Channel, ...]:
@@ -39,6 +40,13 @@ class Layout:
     @cached_property
     def channels(self) -> tuple[Channel, ...]:
         return self.inputs + self.outputs
+
+    @cached_property
+    def places(self) -> Array:
+        """Where the measured inputs and the outputs are among `channels`."""
+        return np.delete(
+            np.arange(len(self.channels)), np.s_[len(self.measured) : len(self.inputs)]
+        )
 
     def x(self, rows: Array) -> Array:
         return rows[:, 2 : 2 + len(self.inputs)]

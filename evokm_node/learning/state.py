@@ -13,19 +13,24 @@ from evokm_node.features.pipeline import Pipeline
 from evokm_node.learning import events
 from evokm_node.learning.challenge import Challenge
 from evokm_node.learning.constants import (
+    CORNER,
     STEP,
+    STRAIN,
+    VERSIONS,
     WARM_UP,
 )
 from evokm_node.learning.contexts import Bank, Context
 from evokm_node.learning.episode import Episode, figures
 from evokm_node.learning.events import Event, Reason, Rule, Trouble
+from evokm_node.learning.faults import Faults
 from evokm_node.learning.memory import Tally
 from evokm_node.learning.online import OnlineModel
 from evokm_node.learning.phases import TRANSITIONS, Phase, Trigger
 from evokm_node.learning.prequential import PrequentialError, Residuals
 from evokm_node.learning.residuals import Noise, ResidualTest, Scored
+from evokm_node.learning.rest import Rest
 from evokm_node.learning.rows import Layout
-from evokm_node.learning.samples import Rest, SampleFilter
+from evokm_node.learning.samples import SampleFilter
 from evokm_node.learning.schedule import Schedule
 from evokm_node.learning.settings import Learning
 from evokm_node.learning.window import Window
@@ -45,14 +50,15 @@ class State:
         self.serving: Model | None = None
         self.promoted: Model | None = None  # the newest version, before it learned on
         self._phase, self._bank = Phase.LEARNING, Bank([self._new_context()])
-        self._samples = SampleFilter(self.layout, min(WARM_UP, self._learning.min_rows))
+        warm_up = min(WARM_UP, self._learning.min_rows)
+        self._samples = SampleFilter(self.layout, warm_up, self._tuning.task == "classification")
         self._rest, self._errors = Rest(), PrequentialError(self.layout)
         self._test = ResidualTest(Noise.of(1), 1.0)
         self._episode: Episode | None = None
         self._challenge: Challenge | None = None
         self._promotions: list[events.Promoted] = []  # announced once the model has caught up
         self._served: Model | None = None  # the online model that `serving` was made from
-        self._troubles: dict[Trouble, list[int]] = {}
+        self._faults = Faults([channel.name for channel in self.layout.channels], self._tell)
         self._frozen_at, self._rolled_back_to = np.empty(0), 0
         self._seen = self._tally.accepted
         self._stamp, self._block_seconds, self._block_rows = np.nan, 0.0, 0
@@ -69,6 +75,7 @@ class State:
 
     def _tell(self, event: Event) -> None:
         self._events.append((self._seen, event))
+        self._tally.faults += isinstance(event, events.Fault)
 
     def take_news(self) -> tuple[list[tuple[int, Event]], list[Residuals]]:
         """The events and the residuals since the last call."""
@@ -92,18 +99,24 @@ class State:
         context.window.add(kept)
         context.schedule.rows += len(kept)
 
-    def _learn(self, most: int = STEP) -> None:
+    def _learn(self) -> None:
         context = self._bank.current
-        if context.online and context.behind:
-            try:
-                if self._learning.online and not self.pinned:
-                    return context.online.learn(
-                        self.layout, context.window.since(context.online.next_row, most)
-                    )
-            except (NumericalError, np.linalg.LinAlgError):  # the rows wait for the next fit
-                context.schedule.owe(Reason.NUMERICAL)
-            context.online.next_row = context.window.end
-        return None
+        if not (online := context.online) or not context.behind:
+            return
+        if not self._learning.online or self.pinned:
+            online.next_row = context.window.end
+            return
+        try:
+            # Straight after a change, what it says beyond its few rows is a guess.
+            known = context.fitted and not (context.prior and context.schedule.rows < CORNER)
+            if known and not online.anchors:
+                online.anchor(self.layout, context.window.rows, context.heritage)
+            rows = context.window.since(online.next_row, STEP)
+            if online.learn(self.layout, rows, self._tuning.room(len(online.model.heads))):
+                context.schedule.novel += STRAIN * len(rows)  # its kernel cannot hold both
+        except (NumericalError, np.linalg.LinAlgError):  # the rows wait for the next fit
+            context.schedule.owe(Reason.NUMERICAL)
+            online.next_row = context.window.end
 
     def _release(self, newest: int | None = None) -> int:
         """Ends the episode and keeps its `newest` rows, or all. Returns how many are lost."""
@@ -132,24 +145,21 @@ class State:
 
     # Faults
 
-    def report(
-        self, trouble: Trouble, channels: list[int], rows: int, onset: int | None = None
-    ) -> None:
-        """These channels are at fault in this many rows; with none, the fault has ended."""
-        if rows and trouble not in self._troubles:
-            self._troubles[trouble], self._tally.faults = channels, self._tally.faults + 1
-            self._tell(events.Fault(trouble, self._names(channels), rows, onset))
-        elif not rows and trouble in self._troubles:
-            self._tell(events.FaultCleared(trouble, self._names(self._troubles.pop(trouble))))
+    def note_rejected(self, trouble: Trouble, bad: Array) -> None:
+        """Which readings (rows, measured inputs and outputs) kept their rows from being accepted.
+
+        It need only hear of rows that have such a reading, or that come while it is `faulty`.
+        """
+        self._faults.note(trouble, self.layout.places, bad)
+
+    def faulty(self, trouble: Trouble) -> bool:
+        return trouble in self._faults.lasting
 
     def _drop(
         self, trouble: Trouble, channels: list[int], rows: int, onset: int | None = None
     ) -> None:
         self._tally.dropped[trouble.value] += rows
-        self.report(trouble, channels, rows, onset)
-
-    def _names(self, channels: list[int]) -> list[str]:
-        return [self.layout.channels[index].name for index in channels]
+        self._faults.begin(trouble, channels, rows, onset)
 
     # Models
 
@@ -185,13 +195,14 @@ class State:
             )
 
     def _announce_version(self, **figures: Any) -> None:
-        online, tally = self._bank.current.online, self._tally
+        context, tally = self._bank.current, self._tally
+        online = context.online
         assert online is not None
         tally.last_version, self._rolled_back_to = tally.last_version + 1, 0
         old, new = self.serving.describe() if self.serving else None, online.model.describe()
-        self._promotions.append(
-            events.Promoted(old=old, new=new, version=tally.last_version, **figures)
-        )
+        context.versions = [*context.versions[1 - VERSIONS :], tally.last_version]
+        figures |= {"version": tally.last_version, "context": context.number}
+        self._promotions.append(events.Promoted(old=old, new=new, **figures))
         self.promoted = self._dressed(tally.last_version, 0)
         self._serve()
 

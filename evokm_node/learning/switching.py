@@ -6,11 +6,13 @@ import numpy as np
 
 from evokm_node.arrays import Array, spaced
 from evokm_node.learning import events
+from evokm_node.learning.anchors import Anchors
 from evokm_node.learning.constants import (
     ANCHORS,
     FREEDOM,
     PROBATION,
     STEP,
+    VERSIONS,
 )
 from evokm_node.learning.contexts import Context
 from evokm_node.learning.correction import Prior
@@ -66,8 +68,14 @@ class Switching(State):
         )
         assert parent.online is not None
         model = parent.online.model
+        x = self.layout.x(parent.window.rows)
+        known = Anchors.around(model, x)
         anchors = np.vstack(
-            [self.layout.x(parent.window.rows), *([parent.prior.anchors] if parent.prior else [])]
+            [
+                x[spaced(len(x), ANCHORS)],
+                known.x[known.good.any(1)],
+                *([parent.prior.anchors] if parent.prior else []),
+            ]
         )
         context.prior, context.parent = (
             Prior(model, anchors[spaced(len(anchors), ANCHORS)]),
@@ -132,4 +140,5 @@ class Switching(State):
 
     def _forget(self, context: Context, reason: str) -> None:
         self._bank.contexts.remove(context)
+        self._tally.orphans = sorted(self._tally.orphans + context.versions)[-VERSIONS:]
         self._tell(events.ContextForgotten(context.number, context.name, reason))

@@ -135,6 +135,10 @@ class Coding:
         values, slopes = zip(*parts, strict=True)
         return np.column_stack(values), np.hstack(slopes) * self.scale
 
+    def rescaled(self, columns: Array, other: Coding) -> Array:
+        """Columns in another's scaling, in ours."""
+        return np.asarray((columns * other.scale + other.mean - self.mean) / self.scale)
+
     def by_channel(self, columns: Array) -> Array:
         """Sum the last axis over each channel's columns."""
         return columns if self.plain else columns @ np.eye(len(self.channels))[self.owner]

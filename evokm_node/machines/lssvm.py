@@ -12,9 +12,10 @@ import numpy as np
 from evokm_node.arrays import Array, squares
 from evokm_node.kernels.base import Kernel
 from evokm_node.kernels.combined import terms, total
-from evokm_node.machines.linalg import finite, gram, inverse_factor_anyway, whitener
+from evokm_node.machines.linalg import JITTER, finite, gram, inverse_factor_anyway, whitener
 
 CHUNK = 4096  # rows whose kernel values are held at once
+SPANNED = 0.02  # of the noise variance: with more of it outside the basis, a row becomes a centre
 
 
 def split(kernel: Kernel) -> tuple[Kernel | None, Kernel | None]:
@@ -132,21 +133,50 @@ class Machine:
         """∂f/∂x at one row: (p, d)."""
         return np.asarray(self.weights[:-1].T @ self.basis.gradient(x))
 
-    def updated(self, x: Array, y: Array) -> Machine:
+    def grown(self, x: Array, most: int) -> Machine:
+        """The same posterior, with centres at those of x that its own do not span.
+
+        Their whitened features are independent of the others, and start from the prior
+        (Csató and Opper, 2002). It has `most` centres at most.
+        """
+        basis, dual = self.basis, self.basis.dual
+        if dual is None or not dual.definite or len(basis.centres) >= most:
+            return self
+        inside = dual(x, basis.centres) @ basis.whitener.T
+        left, new = dual.diag(x) - squares(inside), list[int]()
+        enough = max(SPANNED / self.C, 10 * JITTER * dual.diag(x).mean())
+        while left.max() > enough and len(basis.centres) + len(new) < most:
+            new.append(pivot := int(left.argmax()))
+            column = (dual(x, x[[pivot]])[:, 0] - inside @ inside[pivot]) / np.sqrt(left[pivot])
+            inside, left = np.column_stack([inside, column]), left - column**2
+        if not new:
+            return self
+        wider = Basis(basis.kernel, np.vstack([basis.centres, x[new]]))
+        weights, root = (
+            np.insert(own, [len(basis)] * len(new), 0, axis=0) for own in (self.weights, self.root)
+        )
+        root = np.hstack([root, np.sqrt(self.C) * wider.lift()[:, len(basis) : -1]])
+        return Machine(wider, self.C, weights, root)
+
+    def updated(self, x: Array, y: Array, weights: Array | float = 1.0) -> Machine:
         """The machine that a fit with these rows added would give, in O(m²) a row.
 
         Recursive least squares in Andrews' square-root form: S Sᵀ cannot turn indefinite.
+        What the centres do not span of a row counts as its noise (FITC), or it would bend the
+        weights that serve elsewhere.
         """
         design = self.basis(x)
+        roots = (1 / weights + self.C * self.basis.unexplained(x, design))[:, None] ** -0.5
+        design, y = roots * design, roots * y
         spread = design @ self.root  # (n, m + 1)
         identity = np.eye(len(x))
         factor = np.linalg.cholesky(identity + spread @ spread.T)
         inverse, damped = np.linalg.inv(np.stack([factor, factor + identity]))
         gain = self.root @ (inverse @ spread).T  # (m + 1, n)
-        weights = self.weights + gain @ (inverse @ (y - design @ self.weights))
+        learned = self.weights + gain @ (inverse @ (y - design @ self.weights))
         root = gain @ (damped @ spread)
         np.subtract(self.root, root, out=root)
-        return Machine(self.basis, self.C, finite(weights), root)
+        return Machine(self.basis, self.C, finite(learned), root)
 
     def shifted(self, weights: Array) -> Machine:
         return dataclasses.replace(self, weights=self.weights + weights)

@@ -89,9 +89,9 @@ class Model(model_file.Contents):
         low, high = self.bounds()
         for at in range(0, max(1, len(rows)), CHUNK):
             z = self.inputs.encode(rows[at : at + CHUNK])
-            scores, leverage = self._weigh(z)
+            scores, leverage = self.weigh(z)
             variance = self.noise[0] + self.noise[1] * leverage + self.sticking(z)
-            degrees = [np.abs(2 * z - (low + high)) / (high - low), leverage / self._most(False)]
+            degrees = [np.abs(2 * z - (low + high)) / (high - low), leverage / self.most_leverage()]
             y, slopes = self.outputs.decode(self._restraint(z, scores))
             std = np.sqrt(self.outputs.by_channel(variance * slopes**2))
             parts.append((y, std, np.hstack(degrees).max(1)))
@@ -126,10 +126,10 @@ class Model(model_file.Contents):
 
     @cached_property
     def _restraint(self) -> Restraint:
-        return Restraint.of(self.inputs, self.outputs, self.heads, self.box, self._span)
+        return Restraint.of(self.inputs, self.outputs, self.heads, self.box, self.learned_span)
 
     @cached_property
-    def _span(self) -> Array:
+    def learned_span(self) -> Array:
         return guessed_span(self.heads) if self.span is None else self.span
 
     @cached_property
@@ -226,11 +226,11 @@ class Model(model_file.Contents):
 
         `strict` counts a row as novel as soon as it is less than familiar.
         """
-        scores, leverage = self._weigh(z)
-        novel = self.outside(z) | (leverage > self._most(strict)).any(1)
+        scores, leverage = self.weigh(z)
+        novel = self.outside(z) | (leverage > self.most_leverage(strict)).any(1)
         return scores, self.noise[0] + self.noise[1] * leverage, novel
 
-    def _weigh(self, z: Array) -> tuple[Array, Array]:
+    def weigh(self, z: Array) -> tuple[Array, Array]:
         """Scores and their leverage, both (n, f)."""
         scores, leverage = np.empty((2, len(z), len(self.outputs.owner)))
         for head in self.heads:
@@ -238,7 +238,7 @@ class Model(model_file.Contents):
             leverage[:, head.columns] = own[:, None]
         return scores, leverage
 
-    def _most(self, strict: bool) -> Array:
+    def most_leverage(self, strict: bool = False) -> Array:
         """(f,): the leverage above which a row is novel."""
         most = np.empty(len(self.outputs.owner))
         for head in self.heads:
@@ -266,20 +266,24 @@ class Model(model_file.Contents):
         low, high = self.bounds()
         return np.asarray(((z < low) | (z > high)).any(1))
 
-    def updated(self, z: Array, targets: Array) -> Model:
-        """The next revision, which has learned these rows too."""
+    def updated(self, z: Array, targets: Array, most_centres: int = 0) -> Model:
+        """The next revision, which has learned these rows too, and may have more centres."""
         heads = tuple(
-            dataclasses.replace(head, machine=head.machine.updated(z, targets[:, head.columns]))
+            dataclasses.replace(
+                head,
+                machine=head.machine.grown(z, most_centres).updated(z, targets[:, head.columns]),
+            )
             for head in self.heads
         )
-        box, span = extent(self.box, z), extent(self._span, targets)
+        box, span = extent(self.box, z), extent(self.learned_span, targets)
         return dataclasses.replace(
             self, heads=heads, box=box, span=span, revision=self.revision + 1
         )
 
     def covering(self, other: Model) -> Model:
-        """With the ranges of another in the same scaling, whose knowledge it has taken over."""
-        box, span = extent(self.box, other.box), extent(self._span, other._span)
+        """With the ranges of another too, whose knowledge it has taken over."""
+        box = extent(self.box, self.inputs.rescaled(other.box, other.inputs))
+        span = extent(self.learned_span, self.outputs.rescaled(other.learned_span, other.outputs))
         return dataclasses.replace(self, box=box, span=span)
 
     def _rows(self, x: ArrayLike) -> Array:

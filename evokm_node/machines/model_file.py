@@ -37,6 +37,7 @@ class Contents:
     pipeline: Pipeline = NO_PIPELINE  # how `inputs` come from the measured ones
     doubt: float = 0.0  # for an arm, the factor in `noise[1]` that tuning/caution.py explains
     span: Array | None = None  # (2, f): the least and the greatest targets learned from, if known
+    sample: Array | None = None  # (n, input columns + f): some of its rows, encoded and in order
 
 
 M = TypeVar("M", bound=Contents)
@@ -89,8 +90,7 @@ def to_record(model: Contents) -> Record:
             for head in model.heads
         ],
     }
-    if model.span is not None:
-        record["span"] = model.span
+    record |= {key: own for key in ("span", "sample") if (own := getattr(model, key)) is not None}
     nodes = [node for head in model.heads for node in head.machine.basis.kernel.walk()]
     if (
         model.pipeline != NO_PIPELINE
@@ -132,12 +132,17 @@ def from_record(kind: type[M], record: Record, like: M | None = None) -> M:
             raise ValueError("its machines do not cover its outputs")
         noise, box = _array(record["noise"], 2, f), _range(record["box"], d)
         span = _range(record["span"], f) if "span" in record else None
+        sample = (
+            _array(record["sample"], len(record["sample"]), d + f) if "sample" in record else None
+        )
         if (noise < 0).any() or inputs.is_class.any():
             raise ValueError("a variance is negative or an input is a class")
         version, revision = int(record["version"]), int(record["revision"])
         if not (0 <= version < 2**63 and 0 <= revision < 2**63):
             raise ValueError("its version or revision is no count")
-        model = kind(inputs, outputs, heads, noise, box, version, revision, span=span)
+        model = kind(
+            inputs, outputs, heads, noise, box, version, revision, span=span, sample=sample
+        )
         if "pipeline" not in record:
             return model
         if not 0 <= (doubt := float(record["doubt"])) < np.inf:

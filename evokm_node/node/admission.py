@@ -12,7 +12,6 @@ from evokm_node.learning.events import Trouble
 from evokm_node.learning.learner import Learner
 from evokm_node.node.config import MappingConfig
 from evokm_node.node.journal import Journal, RequestId
-from evokm_node.node.rejections import Bad
 from evokm_node.node.requests import labelled, needs_stamps, training_rows
 from evokm_ports import PortError
 from evokm_ports.wire import Message, show
@@ -26,10 +25,6 @@ class Admission:
         self._unstamped = needs_stamps(config.layout.pipeline)
         limits = [channel.limits for channel in config.inputs + config.outputs]
         self._limits = np.array([pair or (-np.inf, np.inf) for pair in limits]).T
-        self._beyond = learner.status()["state"] == "fault"  # whether a fault of limits may last
-        if self._beyond and not any(limits):  # they may have been removed since it began
-            sound = np.zeros((1, len(limits)), bool)
-            journal.accept(np.empty((0, 1 + len(limits))), bad={Trouble.OUT_OF_LIMITS: sound})
 
     def train(self, body: Message) -> tuple[Message, bool]:
         """The reply to a `train:i` request, and whether it was a single row."""
@@ -40,8 +35,11 @@ class Admission:
         batch = training_rows(body, *self._widths, labels)
         if self._unstamped and np.isnan(batch.rows[:, 0]).any():
             raise PortError("bad_request", self._unstamped)
+        if batch.single and batch.first_flaw:
+            self.admit(batch.rows, batch.rejected, None, batch.not_finite)
+            raise PortError("bad_request", batch.first_flaw)
         self._learner.resume_from(labels=labels or ())
-        accepted = self.admit(batch.rows, batch.rejected, request)
+        accepted = self.admit(batch.rows, batch.rejected, request, batch.not_finite)
         reply: Message = {"accepted": accepted, "rejected": batch.rejected.total()}
         if reply["rejected"]:
             reply |= {"reasons": dict(+batch.rejected), "first_flaw": batch.first_flaw}
@@ -56,23 +54,33 @@ class Admission:
         self._learner.resume_from(labels=labels)
         return numbers
 
-    def admit(self, rows: Array, rejected: Counter[str], request: RequestId | None = None) -> int:
-        """Returns how many of the rows (n, 1 + channels) it took, and adds to `rejected`."""
+    def admit(
+        self,
+        rows: Array,
+        rejected: Counter[str],
+        request: RequestId | None = None,
+        not_finite: Array | None = None,
+    ) -> int:
+        """Returns how many of the rows (n, 1 + channels) it took, and adds to `rejected`.
+
+        `not_finite` marks the readings of these rows and of those that were left out for them.
+        """
+        beyond = (rows[:, 1:] < self._limits[0]) | (rows[:, 1:] > self._limits[1])
+        found = {
+            Trouble.NOT_FINITE: np.zeros_like(beyond) if not_finite is None else not_finite,
+            Trouble.OUT_OF_LIMITS: beyond,
+        }
+        bad = {kind: own for kind, own in found.items() if own.any() or self._learner.faulty(kind)}
         if self._learner.paused:
             rejected["paused"] += len(rows)
             rows = rows[:0]
-        bad: Bad = {}
-        beyond = (rows[:, 1:] < self._limits[0]) | (rows[:, 1:] > self._limits[1])
-        if len(rows) and (self._beyond or beyond.any()):
-            bad[Trouble.OUT_OF_LIMITS] = beyond
+        elif beyond.any():
             rejected["out_of_limits"] += int(beyond.any(1).sum())
             rows = rows[~beyond.any(1)]
-        news = len(rows) or request or rejected.total()
+        news = len(rows) or request or rejected.total() or bad
         if news and not self._journal.accept(rows, request, rejected, bad):
             self._journal.rejected["storage"] += len(rows)
             raise PortError("storage", f"{self._journal.trouble}; the rows were not taken")
-        if bad:
-            self._beyond = bool(beyond[-1].any())
         return len(rows)
 
 

@@ -96,14 +96,18 @@ class Commands:
         return self._trainer(request).service.read(lambda own: own.trace() | {"labels": own.labels})
 
     def versions(self, request: Request) -> Message:
-        """List the versions that `rollback` can go to."""
+        """List the versions that are kept, each with its context."""
         trainer = self._trainer(request)
         versions, events = trainer.service.journal.versions(), trainer.history.events
         told = {event["version"]: event for event in events if event["event"] == "promoted"}
+        owners = trainer.service.read(lambda learner: [*map(learner.context_of, versions)])
         return {
             "versions": versions,
-            "promotions": [told.get(number, {"version": number}) for number in versions],
-            "previous": next(iter(_earlier(trainer)), None),
+            "promotions": [
+                told.get(number, {}) | {"version": number, "context": context}
+                for number, context in zip(versions, owners, strict=True)
+            ],
+            "previous": next(iter(trainer.service.earlier()), None),
         }
 
     def model(self, request: Request) -> Message:
@@ -179,21 +183,16 @@ class Commands:
         return {}
 
     def rollback(self, request: Request) -> Message:
-        """Serve the version before this one, or `version`, under a new number."""
+        """Serve this context's version before this one, or `version`, under a new number."""
         trainer = self._trainer(request)
-        service, serving = trainer.service, trainer.model.version if trainer.model else 0
+        trainer.catch_up()
+        serving = trainer.model.version if trainer.model else 0
         if _count(request, "serving", serving) != serving:
             raise PortError("failed", f"version {serving} serves by now, so nothing was changed")
-        kept, wanted = service.journal.versions(), _earlier(trainer)
-        if "version" in request.body:
-            wanted = [version for version in [_count(request, "version", 0)] if version in kept]
-        for number in wanted:
-            with trainer.acting():  # tells of any damage
-                model = service.journal.version(number)
-            if model:
-                return self._adopt(request, model, f"rollback to {number}", number)
-        kept = service.journal.versions()
-        raise PortError("not_found", f"there is no such earlier version; kept are {kept}")
+        wanted = _count(request, "version", 0) if "version" in request.body else None
+        with trainer.acting():
+            trainer.service.rollback(wanted)
+        return {"version": trainer.service.read(lambda learner: learner.last_version)}
 
     def reset(self, request: Request) -> Message:
         """Forget all rows, models and contexts."""
@@ -234,9 +233,9 @@ class Commands:
         with trainer.acting():
             return {"changed": trainer.service.describe_robot(text, joints)}
 
-    def _adopt(self, request: Request, model: Model, reason: str, origin: int = 0) -> Message:
+    def _adopt(self, request: Request, model: Model, reason: str) -> Message:
         trainer = self._trainer(request)
-        trainer.command(lambda learner: learner.adopt(model, reason, origin), after_rows=True)
+        trainer.command(lambda learner: learner.adopt(model, reason), after_rows=True)
         return {"version": trainer.service.read(lambda learner: learner.last_version)}
 
     def _mapping(self, request: Request) -> Mapping:
@@ -254,12 +253,6 @@ class Commands:
         if not isinstance(mapping, Trainer):
             raise PortError("forbidden", f"{mapping.name} is a replica, which only predicts")
         return mapping
-
-
-def _earlier(trainer: Trainer) -> list[int]:
-    """The kept versions from before the serving one or its original, the newest first."""
-    current = trainer.service.read(lambda learner: learner.origin)
-    return [n for n in reversed(trainer.service.journal.versions()) if not current or n < current]
 
 
 def _count(request: Request, key: str, default: int) -> int:

@@ -211,7 +211,9 @@ class MappingConfig(Section):
         settings, unknown = {key: getattr(self, key) for key in KEYS}, self._unknown_delays()
         settings["delay"] = self.delay or ("auto" if unknown else 0.0)
         pipeline = Pipeline.named([channel.name for channel in inputs], **settings)
-        return Layout(tuple(with_derived(inputs, pipeline)), tuple(outputs), pipeline, unknown)
+        limited = tuple(at for at, c in enumerate(self.inputs + self.outputs) if c.limits)
+        channels = tuple(with_derived(inputs, pipeline)), tuple(outputs)
+        return Layout(*channels, pipeline, unknown, limited)
 
     def _unknown_delays(self) -> tuple[tuple[int, ...], ...]:
         """For each delay that is to be found, the inputs that it moves against the outputs."""

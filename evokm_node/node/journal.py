@@ -77,8 +77,9 @@ class Journal:
         learner, lost = self._learner, found.lost.rows
         if checkpoint := found.checkpoint:
             self._check(schema.to_layout(checkpoint["layout"]))
-            learner.restore(schema.to_memory(checkpoint["learner"], learner.layout))
             self.history.restore(checkpoint)
+            told = self.history.events
+            learner.restore(schema.to_memory(checkpoint["learner"], learner.layout, told))
             self.rejected.update(checkpoint["rejected"])
             for client, receipts in checkpoint["receipts"]:
                 self._receipts[client] = {int(seq): rest for seq, *rest in receipts}
@@ -180,7 +181,7 @@ class Journal:
             memory, parts = self._shelf.shelve(schema.from_memory(learner.memory()))
             return record | {"learner": memory}, parts
 
-        kept = frozenset(getattr(learner, "kept_versions", ()))
+        kept = frozenset(learner.kept_versions)
         if not self._store.checkpoint(make, learner.last_version, files, kept):
             return False
         self.saved_version, self._segment_rows = learner.last_version, 0

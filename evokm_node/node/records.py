@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from evokm_node.files.archive import Record
+from evokm_node.learning.comparison import Comparison
 from evokm_node.learning.events import Kind
 from evokm_node.learning.jobs import Job, Outcome
 from evokm_node.node import schema
@@ -31,9 +32,11 @@ def to_job(record: Record) -> Job:
 
 
 def from_outcome(outcome: Outcome) -> Record:
-    return vars(outcome) | {"model": schema.from_model(outcome.model)}
+    comparison = outcome.comparison and vars(outcome.comparison)
+    return vars(outcome) | {"model": schema.from_model(outcome.model), "comparison": comparison}
 
 
 def to_outcome(record: Record) -> Outcome:
-    fields: Record = {"model": schema.to_model(record["model"])}
+    comparison = record["comparison"] and Comparison(**record["comparison"])
+    fields: Record = {"model": schema.to_model(record["model"]), "comparison": comparison}
     return Outcome(**(record | fields))

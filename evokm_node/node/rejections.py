@@ -19,13 +19,4 @@ def to_record(bad: Bad) -> Record:
 def tell(learner: Learner, record: Record) -> None:
     for name, ((rows, channels), bits) in record.items():
         bad = np.unpackbits(np.frombuffer(bits, np.uint8), count=rows * channels)
-        note_rejected(learner, Trouble(name), bad.reshape(rows, channels).astype(bool))
-
-
-def note_rejected(learner: Learner, trouble: Trouble, bad: Array) -> None:
-    layout, places = learner.layout, np.flatnonzero(bad.any(0))
-    derived = len(layout.pipeline.sources)  # these lie between inputs and outputs
-    channels = (places + derived * (places >= len(layout.measured))).tolist()
-    learner.report(trouble, channels, int(bad.any(1).sum()))
-    if not bad[-1].any():
-        learner.report(trouble, channels, 0)
+        learner.note_rejected(Trouble(name), bad.reshape(rows, channels).astype(bool))

@@ -65,6 +65,13 @@ def flaw(row: Any, width: int, key: str) -> tuple[str, str] | None:
     return None
 
 
+def not_finite(row: Any, width: int) -> list[bool]:
+    """Which of a row's readings are NaN or past the limit. None of them, if it is no row."""
+    if type(row) is not list or len(row) != width:
+        return [False] * width
+    return [type(value) in _NUMBERS and not abs(value) <= MAX_VALUE for value in row]
+
+
 def checked(row: Any, width: int, key: str) -> list[float]:
     if found := flaw(row, width, key):
         raise PortError("bad_request", found[1])
@@ -110,6 +117,7 @@ class Batch:
     rejected: Counter[str]
     first_flaw: str | None
     single: bool
+    not_finite: Array  # (rows, inputs + outputs): which readings were, in rows of the right shape
 
 
 def training_rows(
@@ -118,7 +126,9 @@ def training_rows(
     """The sound rows of a `train:i` request. With `words`, outputs may be text labels."""
     x, y, t = body.get("x"), body.get("y"), body.get("t")
     if x is None and y is None and "data" in body:  # a stream that carries both
-        data = checked(body["data"], inputs + outputs, "data")
+        data = body["data"]
+        if not any(not_finite(data, inputs + outputs)):
+            checked(data, inputs + outputs, "data")
         x, y = data[:inputs], data[inputs:]
     if x is None or y is None:
         raise PortError("bad_request", f"'{'x' if x is None else 'y'}' is missing")
@@ -128,18 +138,26 @@ def training_rows(
         return row if words is None else labelled(row, words)
 
     if not is_batch(x):
-        row = [stamp(t), *checked(x, inputs, "x"), *checked(output_row(y), outputs, "y")]
-        return Batch(np.array([row], float), Counter(), None, True)
+        now, y = stamp(t), output_row(y)
+        unreal = np.array([[*not_finite(x, inputs), *not_finite(y, outputs)]])
+        if unreal.any() and (found := flaw(x, inputs, "x") or flaw(y, outputs, "y")):
+            none = np.empty((0, 1 + inputs + outputs))
+            return Batch(none, Counter(found[:1]), found[1], True, unreal)
+        row = [now, *checked(x, inputs, "x"), *checked(y, outputs, "y")]
+        return Batch(np.array([row], float), Counter(), None, True, unreal)
     times = t if type(t) is list else [t] * len(x)
     for key, rows in (("y", y), ("t", times)):
         if type(rows) is not list or len(rows) != len(x):
             raise PortError("bad_request", f"x has {len(x)} rows, so {key} must have as many")
     sound, rejected, first = [], Counter[str](), None
+    unreal = np.zeros((len(x), inputs + outputs), bool)
     for index, (a, b, when) in enumerate(zip(x, map(output_row, y), times, strict=True)):
         found = flaw(a, inputs, "x") or flaw(b, outputs, "y")
         if found := found or (None if when is None else flaw([when], 1, "t")):
             rejected[found[0]] += 1
             first = first or f"row {index}: {found[1]}"
+            unreal[index] = [*not_finite(a, inputs), *not_finite(b, outputs)]
         else:
             sound.append([nan if when is None else when, *a, *b])
-    return Batch(np.array(sound, float).reshape(-1, 1 + inputs + outputs), rejected, first, False)
+    rows = np.array(sound, float).reshape(-1, 1 + inputs + outputs)
+    return Batch(rows, rejected, first, False, unreal)

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.files.archive import Record
-from evokm_node.learning.constants import FREEDOM, MEMORY
+from evokm_node.learning.anchors import NO_HERITAGE
+from evokm_node.learning.constants import BLOCK_ROWS, FREEDOM, MEMORY, VERSIONS
 from evokm_node.learning.contexts import Context
 from evokm_node.learning.correction import Prior
 from evokm_node.learning.episode import Signature
 from evokm_node.learning.events import Reason, Trouble
+from evokm_node.learning.habits import Habits
 from evokm_node.learning.memory import Memory, Tally
 from evokm_node.learning.online import OnlineModel
 from evokm_node.learning.phases import Phase
-from evokm_node.learning.readings import Ranges
+from evokm_node.learning.readings import Mark, Screen
 from evokm_node.learning.residuals import Noise
+from evokm_node.learning.rest import Ranges
 from evokm_node.learning.rows import NUMBER, VALUES, Layout
 from evokm_node.learning.schedule import Schedule
 from evokm_node.learning.window import Window
@@ -34,11 +38,13 @@ _TALLY = (
     "contacts",
     "retunes",
     "faults",
+    "orphans",
     "paused",
     "pinned",
 )
 _SCHEDULE = ("rows", "last_search", "novel", "back_off", "novel_back_off", "correction", "copies")
-_CONTEXT = ("number", "name", "parent", "fitted", "seconds")
+_CONTEXT = ("number", "name", "parent", "fitted", "seconds", "versions", "heritage")
+_HABITS = ("is_input", "low", "high", "step", "speed", "bend")
 
 
 def from_model(model: Model | None) -> Record | None:
@@ -97,13 +103,14 @@ def from_memory(memory: Memory) -> Record:
         "seen": memory.seen,
         "unjudged": memory.unjudged,
         "stream": memory.stream,
-        "far": memory.far,
+        "screen": _from_screen(memory.screen),
         "inbox": memory.inbox,
     }
 
 
-def to_memory(record: Record, layout: Layout) -> Memory:
+def to_memory(record: Record, layout: Layout, history: Sequence[Record] = ()) -> Memory:
     record = record if "contexts" in record else _from_format_1(record)
+    record = record if "screen" in record else _from_format_2(record, layout, history)
     contexts = [_to_context(context, layout) for context in record["contexts"]]
     online, serving = contexts[-1].online, to_model(record["pinned_model"])
     if record["serving"] and online:
@@ -121,13 +128,24 @@ def to_memory(record: Record, layout: Layout) -> Memory:
         record["seen"],
         record["unjudged"],
         record["stream"],
-        record["far"],
+        _to_screen(record["screen"]),
         record["inbox"],
     )
 
 
 def _fields(value: object, keys: tuple[str, ...]) -> Record:
     return {key: getattr(value, key) for key in keys}
+
+
+def _from_screen(screen: Screen) -> Record:
+    habits = screen.habits and _fields(screen.habits, _HABITS)
+    return _fields(screen, ("rows", "marks", "last", "broken")) | {"habits": habits}
+
+
+def _to_screen(record: Record) -> Screen:
+    if habits := record["habits"]:
+        habits = Habits(**habits | {"is_input": habits["is_input"] > 0})
+    return Screen(**record | {"habits": habits})
 
 
 def _from_context(context: Context) -> Record:
@@ -171,6 +189,38 @@ def _to_online(
 ) -> OnlineModel:
     model = model_file.from_record(Model, record)
     return OnlineModel(model, next_row, widths, model.box if tried is None else tried)
+
+
+def _from_format_2(old: Record, layout: Layout, history: Sequence[Record]) -> Record:
+    """It knew only the channels' ranges, and only its history says whose each version is."""
+    *extremes, held, _ = old["far"]
+    width, habits = len(layout.places), None
+    values = old["contexts"][-1]["rows"][-BLOCK_ROWS:, VALUES][:, layout.places]
+    if extremes[0] is not None:
+        values = values if len(values) else np.array(extremes)
+        habits = Habits.of(layout.places < len(layout.inputs), values)
+        habits.widen(np.array(extremes))
+    marks, last = np.zeros((len(held), width), int), values[-1:].repeat(2, 0)
+    broken = Mark.WILD * np.isin(layout.places, old["troubles"].get("out_of_range", []))
+    owners, current = {}, old["contexts"][-1]["number"] * (len(old["contexts"]) == 1)
+    for event in history:
+        if event["event"] in ("drift", "recalled", "context_started"):
+            current = event.get("context", current)
+        elif event["event"] == "promoted":
+            current = 1 if event["version"] == 1 else current
+            owners[event["version"]] = current
+    contexts = [
+        own
+        | {
+            "heritage": NO_HERITAGE,
+            "versions": [n for n, owner in owners.items() if owner == own["number"]][-VERSIONS:],
+        }
+        for own in old["contexts"]
+    ]
+    screen = _from_screen(Screen(held, marks, last, broken, habits))
+    live = {0, *(own["number"] for own in contexts)}
+    orphans = [version for version, owner in owners.items() if owner not in live][-VERSIONS:]
+    return old | {"screen": screen, "contexts": contexts, "orphans": orphans}
 
 
 def _from_format_1(old: Record) -> Record:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +14,7 @@ from evokm_node.arrays import Array
 from evokm_node.learning.pairing import Pairer
 from evokm_node.node.clocks import Clocks
 from evokm_node.node.config import MappingConfig
-from evokm_node.node.requests import flaw, stamp
+from evokm_node.node.requests import flaw, not_finite, stamp
 from evokm_node.node.selector import ChannelSelector
 from evokm_ports import Network, PortError, Request
 from evokm_ports.wire import Message
@@ -26,11 +27,14 @@ class Sensors:
         prefix: str,
         config: MappingConfig,
         accept: Callable[[Array], object],
+        complain: Callable[[list[int]], object],
         announce: Callable[..., object],
         labels: Callable[[tuple[int, ...], list[Any]], list[Any]],
     ) -> None:
-        """`labels` turns text labels among these outputs into numbers."""
-        self._accept, self._announce, self._labels = accept, announce, labels
+        """`complain` hears of readings that are not finite, and `labels` turns text labels among
+        these outputs into numbers."""
+        self._accept, self._complain = accept, complain
+        self._announce, self._labels = announce, labels
         self._silence = config.silence
         layout, self._clocks = config.layout, Clocks(config, announce)
         self._pairer = Pairer(layout.measured + layout.outputs, len(config.inputs), config.max_gap)
@@ -66,6 +70,8 @@ class Sensors:
             found = "no_stamp", "'t' is missing, and pairing needs it"
         if found:
             pairer.unmatched[found[0]] += 1
+            if any(bad := not_finite(values, len(slots))):
+                self._complain([first + slot for slot in itertools.compress(slots, bad)])
             raise PortError("bad_request", found[1])
         sender = request.source or str(request.body.get("source", port))[:255]
         common = self._clocks.stamp("target" if first else "input", sender, t)

@@ -6,8 +6,11 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.learning import events
@@ -22,6 +25,7 @@ from evokm_node.node.history import History
 from evokm_node.node.journal import Journal
 from evokm_node.node.store import Store
 from evokm_node.tuning.urdf import read_body
+from evokm_ports import PortError
 from evokm_ports.wire import Message
 
 Result = TypeVar("Result")
@@ -73,6 +77,12 @@ class MappingService:
     def admit(self, rows: Array) -> None:
         self._admission.admit(rows, Counter())
 
+    def note_not_finite(self, channels: list[int]) -> None:
+        """A sensor's message, which made no row."""
+        count = len(self._config.inputs + self._config.outputs)
+        bad = np.isin(np.arange(count), channels)[None]
+        self._admission.admit(np.empty((0, 1 + count)), Counter(), None, bad)
+
     def labelled(self, slots: tuple[int, ...], values: list[Any]) -> list[Any]:
         return self._admission.labelled(slots, values)
 
@@ -103,6 +113,21 @@ class MappingService:
                     raise self.journal.refusal()
             self._learner.use_urdf(str(path), joints, search=new)
         return new
+
+    def earlier(self, version: int | None = None) -> list[int]:
+        """The versions that a rollback may serve, the first choice first."""
+        return self._learner.earlier(self.journal.versions(), version)
+
+    def rollback(self, version: int | None = None) -> int:
+        """Returns the version that it serves a copy of. It steps past one that is damaged."""
+        for number in self.earlier(version):
+            if model := self.journal.version(number):
+                reason = f"rollback to {number}"
+                self.command(partial(Learner.adopt, model=model, reason=reason, origin=number))
+                return number
+        context = self._learner.status()["context"]
+        own = [n for n in self.journal.versions() if self._learner.context_of(n) == context]
+        raise PortError("not_found", f"this context has no such earlier version; kept are {own}")
 
     def read(self, question: Callable[[Learner], Result]) -> Result:
         return question(self._learner)

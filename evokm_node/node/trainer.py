@@ -49,7 +49,7 @@ class Trainer(Mapping):
         self._residuals = network.output(f"{prefix}/residual:o")
         network.input(f"{prefix}/retrain:i", self.retrain)
         self._sensors = Sensors(
-            network, prefix, config, self._paired, self.announce, service.labelled
+            network, prefix, config, self._paired, self._not_finite, self.announce, service.labelled
         )
         self._waiters = Waiters()
         self._replies = Replies(self._port, store, sync, self._act)
@@ -79,6 +79,11 @@ class Trainer(Mapping):
         self._heard, self._rejecting = time.monotonic(), False
         self.service.admit(rows)
         self._gather()
+
+    def _not_finite(self, channels: list[int]) -> None:
+        self._heard = time.monotonic()
+        with self.acting():
+            self.service.note_not_finite(channels)
 
     def _gather(self) -> None:
         if self.service.pending >= STEP:
@@ -193,11 +198,15 @@ class Trainer(Mapping):
 
     def command(self, change: Callable[[Learner], Result], after_rows: bool = False) -> Result:
         """With `after_rows`, the rows that were accepted before it are dealt with first."""
-        while after_rows and self.service.pending:
-            self.service.step()
-            self._act()
+        if after_rows:
+            self.catch_up()
         with self.acting():
             return self.service.command(change)
+
+    def catch_up(self) -> None:
+        while self.service.pending:
+            self.service.step()
+            self._act()
 
     @contextlib.contextmanager
     def acting(self) -> Iterator[None]:

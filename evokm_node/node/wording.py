@@ -6,9 +6,11 @@ import math
 from typing import Any
 
 IDLE = 10.0  # seconds without a training row, after which the sensors count as silent
+# A good model halves the error of guessing the mean, and errs by no more than twice its `std`.
+WORST_NMSE, WORST_Z = 0.5, 2.0
 CONDITIONS = (
-    *("disk trouble", "paused", "sensor fault", "sensors silent"),
-    *("contact", "adapting", "healthy", "learning"),
+    *("disk trouble", "paused", "bad stamps", "sensor fault", "sensors silent", "contact"),
+    *("adapting", "learning", "following", "untested", "inaccurate", "pinned", "healthy"),
 )
 
 
@@ -16,7 +18,9 @@ _FAULTS = {
     "spike": "a spike",
     "out_of_range": "readings far out of range",
     "out_of_limits": "readings beyond the limits",
+    "not_finite": "readings that are not finite",
     "frozen": "frozen readings",
+    "stamps": "stamps that stand still or are not in seconds",
 }
 
 
@@ -36,14 +40,20 @@ def jsonable(value: Any, depth: int = 0) -> Any:
 def condition(status: dict[str, Any]) -> str:
     """A mapping's state in plain words: the most pressing of the things that hold."""
     state, idle = status.get("state"), (status.get("idle") or 0) > IDLE
+    nmse = status.get("nmse")
     holds = (
         status.get("storage"),
         status.get("paused"),
+        "stamps" in status.get("faulty", ()),
         state == "fault" or (status.get("rejecting") and not idle),
         idle or status.get("pairing", {}).get("silent"),
         state == "contact",
         state == "adapting",
-        status["version"],
+        not status["version"],
+        "nmse" not in status,  # a replica's
+        nmse is None,
+        not ((nmse or 0) < WORST_NMSE and (status.get("z") or 0) < WORST_Z),
+        status.get("pinned"),
         True,
     )
     return next(words for words, own in zip(CONDITIONS, holds, strict=True) if own)
@@ -65,6 +75,7 @@ def remarks(status: dict[str, Any]) -> list[str]:
         dropped and f"rows not learned: {_counted(dropped)}",
         status.get("pinned") and "pinned",
         status.get("follows") and f"follows {status['follows']}",
+        status.get("discarded") and "its trainer was reset",
         search and f"{search['job']} {search['evaluations']}/{search['budget'] or '?'}",
     ]
     return [*filter(None, words)]
@@ -89,6 +100,7 @@ def _sentence(event: dict[str, Any]) -> str:
     kind, reason = event["event"], event.get("reason")
     if kind in ("fault", "fault_cleared"):
         reason = _FAULTS.get(str(reason), reason)
+    where = f" in {', '.join(event['channels'])}" if event.get("channels") else ""
     sizes = ", ".join(f"{name} {ratio:.1f}×" for name, ratio in event.get("outputs", {}).items())
     context = event.get("name") or event.get("context")
     if kind == "drift":
@@ -110,10 +122,9 @@ def _sentence(event: dict[str, Any]) -> str:
             f": {reason}" if reason else ""
         )
     if kind == "fault_cleared":
-        return f"sensor fault cleared: {reason} in {', '.join(event['channels'])}"
+        return f"sensor fault cleared: {reason}{where}"
     if kind == "fault":
-        channels = ", ".join(event["channels"]) or "the first rows"
-        return f"sensor fault: {reason} in {channels}; not learning from it"
+        return f"sensor fault: {reason}{where}; not learning from it"
     if kind in ("clock_skew", "input_stale"):
         subject = event.get("source") or ", ".join(event["channels"])
         return f"{kind.replace('_', ' ')} in {subject}: {reason}"

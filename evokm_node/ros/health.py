@@ -10,6 +10,7 @@ from evokm_ports.wire import Message
 
 OK, WARN, ERROR, STALE = range(4)
 LASTS, REPEAT = 3.0, 30.0  # seconds that a warning stands, and before it is logged again
+_CONTENT = ("healthy", "learning", "following", "pinned")
 _KEYS = ("state", "version", "accepted", "nmse", "context", "drifts", "contacts", "faults")
 
 
@@ -44,5 +45,5 @@ def diagnosis(status: Message | None, warnings: list[str]) -> tuple[int, str, Me
         return STALE, "the node does not answer", {}
     word = condition(status)
     level = ERROR if word in ("sensor fault", "disk trouble") else OK
-    level = level or (WARN if warnings or word not in ("healthy", "learning") else OK)
+    level = level or (WARN if warnings or word not in _CONTENT else OK)
     return level, "; ".join([word, *warnings]), {key: status.get(key) for key in _KEYS}

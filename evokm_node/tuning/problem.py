@@ -104,11 +104,10 @@ class Problem:
             raise NumericalError(f"the kernel {candidate.kernel} cannot be solved on these rows")
         learned = len(self.x) - self.held
         machine = objective.fit(candidate, score.C, self.x[:learned], self.y[:learned])
-        own = np.minimum(machine.assess(objective.x[spaced(len(objective.x), 1000)])[1], 0.9)
+        leverage = machine.assess(objective.x[spaced(len(objective.x), 1000)])[1]
         noise, squared = _calibrate(machine, objective)
-        # Unfamiliar: more doubt than noise, and well more than any of our rows has when left out.
-        familiar = max(np.min(noise[0] / noise[1]), 3 * np.quantile(own / (1 - own), 0.95))
-        return Fit(Head(machine, self.columns, float(familiar)), noise, score, squared)
+        head = Head(machine, self.columns, familiar_up_to(leverage, noise))
+        return Fit(head, noise, score, squared)
 
     def _objective(self, most: int) -> Objective:
         tuning, learned = self.tuning, len(self.x) - self.held
@@ -136,6 +135,12 @@ class Problem:
             if self.tuning.preset:
                 return rows[:most]  # section 7.1.1
         return np.asarray(rows[choose_centres(dual, rows, most, LEFT_OVER / C, least)])
+
+
+def familiar_up_to(leverage: Array, noise: Array) -> float:
+    """Beyond it there is more doubt than noise, and well more than a row has if left out."""
+    own = np.minimum(leverage, 0.9)
+    return float(max(np.min(noise[0] / noise[1]), 3 * np.quantile(own / (1 - own), 0.95)))
 
 
 def _calibrate(machine: Machine, objective: Objective) -> tuple[Array, Array]:

@@ -108,6 +108,11 @@ class Tuning:
             loss="error",
         )
 
+    def room(self, heads: int) -> int:
+        """The centres that each of so many machines may grow to. 0 if their number is set."""
+        settled = self.centres or self.machine == "full" or self.trade == "centres"
+        return 0 if settled else self.shared_by(heads).within_size(heads).max_centres
+
     def shared_by(self, heads: int) -> Tuning:
         """For one of an arm's machines. Together they cost a prediction what a single one would."""
         return dataclasses.replace(self, max_centres=max(2, round(self.max_centres / heads**0.5)))

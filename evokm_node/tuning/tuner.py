@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from evokm_node.arrays import Array
+from evokm_node.arrays import Array, spaced
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.model import Model, extent
@@ -25,6 +25,7 @@ from evokm_node.tuning.motion import Motion
 from evokm_node.tuning.problem import Fit
 from evokm_node.tuning.settings import Tuning
 
+SAMPLE, SAMPLE_VALUES = 400, 1 << 15  # the most of its rows that a model carries
 PASSES = 3  # searches at most, while the delay still moves
 
 
@@ -72,13 +73,19 @@ class Rows:
 
 
 def assemble(
-    inputs: Coding, outputs: Coding, z: Array, fits: Sequence[Fit], targets: Array | None = None
+    inputs: Coding, outputs: Coding, z: Array, fits: Sequence[Fit], targets: Array
 ) -> Model:
     noise = np.empty((2, len(outputs.owner)))
     for fit in fits:
         noise[:, fit.head.columns] = fit.noise
-    span = None if targets is None else extent(targets)
-    return Model(inputs, outputs, tuple(f.head for f in fits), noise, extent(z), span=span)
+    heads, span, sample = tuple(f.head for f in fits), extent(targets), sample_of(z, targets)
+    return Model(inputs, outputs, heads, noise, extent(z), span=span, sample=sample)
+
+
+def sample_of(z: Array, targets: Array) -> Array:
+    """z may go on with rows that are held out."""
+    rows = spaced(len(targets), min(SAMPLE, SAMPLE_VALUES // (z.shape[1] + targets.shape[1])))
+    return np.hstack([z[rows], targets[rows]])
 
 
 def solve(

@@ -84,7 +84,9 @@ export class Section {
     this.actions.update(this.status, events);
   }
 
-  showVersions({ promotions, previous }) {
+  showVersions({ promotions: every, previous }) {
+    // A rollback cannot reach another context's versions.
+    const promotions = every.filter((own) => [null, this.status.context].includes(own.context));
     const textContent = previous ? `Roll back to version ${previous}` : "Roll back";
     Object.assign(this.part(".rollback"), { textContent, value: previous, disabled: !previous });
     const kinds = ([machine] = []) =>

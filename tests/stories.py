@@ -1,16 +1,42 @@
-"""The robot is pushed."""
+"""What the learner's tests share. They use no sockets and no clock."""
 
 from __future__ import annotations
 
 import copy
+import functools
 
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.simulation.robot import DAMAGES, NOISE
+from evokm_node.simulation.robot import Robot
 from recordings import Motion
-from stories import healthy, scenario
 from streams import Stream
+
+TROUBLE = ("drift", "fault", "contact")
+
+
+@functools.lru_cache(5)
+def _healthy(seed: int) -> tuple[Robot, Stream]:
+    robot, stream = Robot(seed), Stream()
+    stream.feed(*robot.move(5000), batch=500)
+    stream.told.clear()
+    return robot, stream
+
+
+def healthy(seed: int) -> tuple[Robot, Stream, float]:
+    """A robot that has worked for 5,000 rows, its stream, and the error over the workspace."""
+    robot, stream = copy.deepcopy(_healthy(seed))
+    return robot, stream, stream.error(robot)
+
+
+def held(robot: Robot, rows: int, joints: list[int]) -> tuple[Array, Array]:
+    pose = robot.pose(robot.time + np.arange(rows) / 50)
+    pose[:, joints] = pose[0, joints]
+    return robot.encoders(pose), robot.head(pose)
+
+
+def faults_of(stream: Stream) -> list[tuple[str, list[str]]]:
+    return [(event["reason"], event["channels"]) for event in stream.events("fault")]
 
 
 def push(stream: Stream, x: Array, y: Array, t: Array, size: Array, seconds: float) -> None:
@@ -37,30 +63,3 @@ def pushes_on_a_real_arm(stream: Stream, motion: Motion, seed: int) -> None:
         twin.feed(own.x, own.y, own.t)
     assert stream.status("contacts") == twin.status("contacts") + 3 and not stream.events("drift")
     assert motion.error(stream.learner.serving) < 1.1 * motion.error(twin.learner.serving)
-
-
-@scenario(1.0, 3.0)
-def a_push_leaves_no_trace(seed: int, seconds: float) -> None:
-    robot, stream, before = healthy(seed)
-    t = np.arange(round(50 * (seconds + 2))) / 50
-    push(stream, *robot.move(len(t)), t, 20 * NOISE * [1, 0, -1], seconds)
-    assert stream.error(robot) < 1.1 * before
-    counts = [stream.status(key) for key in ("state", "contexts", "contacts", "drifts")]
-    assert counts == (["healthy", 1, 1, 0] if seconds < 2 else ["healthy", 1, 0, 2])
-
-
-@scenario()
-def touches_are_reported_while_pinned(seed: int) -> None:
-    robot, stream, _ = healthy(seed)
-    stream.learner.pin(True)
-    serving, rows = stream.learner.serving, stream.status("rows")
-    for start in (0, 5):
-        push(stream, *robot.move(250), start + np.arange(250) / 50, 30 * NOISE, 3.0)
-    assert stream.learner.serving is serving and stream.status("context") == 1
-    assert stream.status("rows") > 0.9 * rows
-    robot.damage = DAMAGES["tool"]
-    stream.feed(*robot.move(500))
-    assert stream.learner.serving is serving
-    stream.learner.pin(False)
-    stream.settle()
-    assert stream.error(robot) < 0.02

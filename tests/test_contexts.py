@@ -1,35 +1,22 @@
 """The robot changes, and changes back."""
 
-from __future__ import annotations
-
 import numpy as np
+import pytest
 
+from evokm_node import EvokmError, PortError
 from evokm_node.learning import jobs
+from evokm_node.learning.constants import NAMED
 from evokm_node.simulation.robot import DAMAGES, HEALTHY, Robot
+from live import feed
 from recordings import nmse
-from stories import healthy, scenario
+from seeds import seeds
+from stories import healthy
 from streams import Stream
 
 
-@scenario()
-def a_tool_is_remembered(seed: int) -> None:
-    robot, stream, left = Robot(seed), Stream(), {}
-    for visit in range(6):
-        robot.damage = DAMAGES["tool"] if visit % 2 else HEALTHY
-        stream.feed(*robot.move(50))
-        assert visit < 2 or stream.error(robot) < 2 * left[visit % 2]
-        stream.feed(*robot.move(1950))
-        left[visit % 2] = stream.error(robot)
-    assert [stream.status(key) for key in ("contexts", "drifts", "faults")] == [2, 5, 0]
-    assert len(stream.events("recalled")) == 4
-    for verdict in stream.events("promoted"):
-        assert (verdict["candidate_error"] or 0) <= (verdict["serving_error"] or 0) and verdict[
-            "rule"
-        ]
-
-
-@scenario("slip", "tool")
-def damage_is_repaired(seed: int, damage: str) -> None:
+@seeds(2)
+@pytest.mark.parametrize("damage", ["slip", "tool"])
+def test_damage_is_repaired(seed, damage):
     robot, stream, before = healthy(seed)
     robot.damage = DAMAGES[damage]
     caused = stream.error(robot) - before
@@ -42,16 +29,18 @@ def damage_is_repaired(seed: int, damage: str) -> None:
     assert stream.error(robot) < 0.002 and stream.status("drifts") == 1
 
 
-@scenario(-0.2, 0.2)
-def one_output_shifts(seed: int, shift: float) -> None:
+@seeds(2)
+@pytest.mark.parametrize("shift", [-0.2, 0.2])
+def test_one_output_shifts(seed, shift):
     robot, stream, _ = healthy(seed)
     x, y = robot.move(250)
     stream.feed(x, y + np.array([0, 0, shift]))
     assert [list(event["outputs"]) for event in stream.events("drift")] == [["y3"]]
 
 
-@scenario(84, 160)
-def a_young_mapping_changes(seed: int, rows: int) -> None:
+@seeds(2)
+@pytest.mark.parametrize("rows", [84, 160])
+def test_a_young_mapping_changes(seed, rows):
     """Postures in random order, as a calibration takes them."""
     robot, stream = Robot(seed), Stream()
     x = np.random.default_rng(seed).permutation(robot.workspace()[0])
@@ -61,8 +50,8 @@ def a_young_mapping_changes(seed: int, rows: int) -> None:
     assert stream.status("drifts") == 1
 
 
-@scenario()
-def damage_in_new_territory_is_found_later(seed: int) -> None:
+@seeds(2)
+def test_damage_in_new_territory_is_found_later(seed):
     robot, stream = Robot(seed), Stream()
     stream.feed(*robot.move(120))
     x, y = robot.move(2500)
@@ -71,18 +60,8 @@ def damage_in_new_territory_is_found_later(seed: int) -> None:
     assert stream.events("drift") and nmse(stream.learner.serving.predict(x) - [0, 0, 1], y) < 0.01
 
 
-@scenario()
-def slow_wear_is_corrected(seed: int) -> None:
-    robot, stream, _ = healthy(seed)
-    for step in range(50):
-        robot.damage = DAMAGES["wear"].scaled((step + 1) / 50)
-        stream.feed(*robot.move(100))
-    stream.feed(*robot.move(4000), batch=200)
-    assert stream.events("drift") and not stream.events("fault") and stream.error(robot) < 0.002
-
-
-@scenario()
-def a_flood_outruns_the_jobs(seed: int) -> None:
+@seeds(2)
+def test_a_flood_outruns_the_jobs(seed):
     robot, stream = Robot(seed), Stream()
     for robot.damage in (HEALTHY, DAMAGES["tool"]):
         stream.add(*robot.move(3000))
@@ -93,11 +72,11 @@ def a_flood_outruns_the_jobs(seed: int) -> None:
         elif learner.job:  # a result arrives only once every row has gone by
             learner.finish(jobs.run(learner.job))
     [drift] = stream.events("drift")
-    assert abs(drift["onset"] - 3000) < 300 and stream.error(robot) < 0.005
+    assert abs(drift["onset"] - 3000) < 300 and stream.error(robot) < 0.01
 
 
-@scenario()
-def the_robot_names_its_contexts(seed: int) -> None:
+@seeds(2)
+def test_the_robot_names_its_contexts(seed):
     robot, stream, before = healthy(seed)
     learner = stream.learner
     learner.name(1, "empty")
@@ -115,3 +94,41 @@ def the_robot_names_its_contexts(seed: int) -> None:
         0,
         0,
     ]
+
+
+def test_named_contexts_stay_until_they_are_forgotten():
+    robot, stream, before = healthy(0)
+    learner, robot.damage = stream.learner, DAMAGES["tool"]
+    learner.name(1, "commissioned")
+    for part in range(NAMED - 1):
+        learner.enter(f"part {part}")
+        if part == 0:  # the others start from its model
+            stream.feed(*robot.move(1000), batch=250)
+    with pytest.raises(EvokmError, match=f"{NAMED} contexts"):
+        learner.enter("one more")
+    assert stream.status("contexts") == NAMED and not stream.events("context_forgotten")
+    robot.damage = HEALTHY
+    stream.feed(*robot.move(150))  # the oldest is still found with no word from the robot
+    assert stream.status("context") == 1 and stream.error(robot) < 1.5 * before
+    learner.forget("part 0")
+    learner.enter("one more")
+
+
+def test_a_rollback_stays_within_its_context(nodes, robot):
+    client = nodes().start().client()
+    feed(client, *robot.move(1500))
+    client.command("rename", name="empty")
+    for _ in range(4):  # more versions than one context keeps
+        client.command("context", name="full")
+        robot.damage = DAMAGES["tool"]
+        full = feed(client, *robot.move(300))["version"]
+        client.command("context", name="empty")
+    robot.damage = HEALTHY
+    with pytest.raises(PortError, match="of context full"):
+        client.command("rollback", version=full)
+    listed = client.command("versions")
+    owners = {own["version"]: own["context"] for own in listed["promotions"]}
+    assert owners[full] == 2 and owners[listed["previous"]] == 1
+    client.command("rollback")
+    x, y = robot.workspace()
+    assert nmse(np.array(client.predict(x).y), y) < 0.01

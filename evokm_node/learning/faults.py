@@ -1,0 +1,73 @@
+"""Which channels are at fault now, each on its own, and the events that say so."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from evokm_node.arrays import Array
+from evokm_node.learning.constants import RELAPSE
+from evokm_node.learning.events import Event, Fault, FaultCleared, Trouble
+
+Lasting = dict[Trouble, list[int]]  # the faults that last, and their channels
+
+
+class Faults:
+    """`names` are those of all channels, derived ones included."""
+
+    def __init__(self, names: Sequence[str], tell: Callable[[Event], None]) -> None:
+        self._names, self._tell = names, tell
+        self.lasting: Lasting = {}
+        # For each channel: its good rows since its last bad one, and how many end its fault.
+        self._runs: dict[Trouble, Array] = {}
+
+    def names(self, trouble: Trouble) -> list[str]:
+        return [self._names[channel] for channel in self.lasting.get(trouble, [])]
+
+    def begin(
+        self, trouble: Trouble, channels: Sequence[int], rows: int, onset: int | None = None
+    ) -> None:
+        """A fault of the stamps has no channels."""
+        known = self.lasting.get(trouble)
+        if (new := [c for c in channels if c not in (known or ())]) or known is None:
+            self.lasting[trouble] = sorted([*(known or ()), *new])
+            self._tell(Fault(trouble, [self._names[c] for c in new], rows, onset))
+
+    def end(self, trouble: Trouble, channels: Sequence[int] | None = None) -> None:
+        """In these channels, or in all."""
+        if (known := self.lasting.pop(trouble, None)) is not None:
+            ended = known if channels is None else channels
+            if left := [c for c in known if c not in ended]:
+                self.lasting[trouble] = left
+            self._tell(FaultCleared(trouble, [self._names[c] for c in ended]))
+
+    def age(self, trouble: Trouble, rows: int) -> None:
+        """So many more rows have been free of it."""
+        if trouble in self._runs and trouble not in self.lasting:
+            self._runs[trouble][0] += rows
+
+    def note(
+        self, trouble: Trouble, channels: Array, bad: Array, numbers: Array | None = None
+    ) -> None:
+        """Which readings (n, channels) of some rows are bad. Only accepted rows have `numbers`.
+
+        A fault ends with the first good reading. If it comes back within `RELAPSE` rows, it is one
+        that comes and goes, and then takes that many good ones to end.
+        """
+        if trouble not in self.lasting and not bad.any():
+            return self.age(trouble, len(bad))
+        start = np.array([[RELAPSE], [1]]).repeat(len(self._names), 1)
+        good, needed = self._runs.setdefault(trouble, start)
+        active = np.isin(channels, self.lasting.get(trouble, []))
+        for at, row in enumerate(bad):
+            if (new := channels[row & ~active]).size:
+                needed[new] = np.where(good[new] < RELAPSE, RELAPSE, 1)
+                rows = np.append(bad[at:, row & ~active].any(1), False).argmin()
+                onset = None if numbers is None else int(numbers[at])
+                self.begin(trouble, new.tolist(), int(rows), onset)
+            good[channels] = np.where(row, 0, good[channels] + 1)
+            if (over := active & (good >= needed)[channels]).any():
+                self.end(trouble, channels[over].tolist())
+            active = (active | row) & ~over
+        return None
