@@ -1,0 +1,60 @@
+"""The campaign of random lives (docs/campaign.md), on seeds that the learner was developed on."""
+
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import campaign
+from lives.judge import Judge
+from lives.life import Life
+from lives.run import live
+
+# Those of `alert` and `quick` only keep the test on the residuals from getting worse.
+LEAST = {"kept": 0.9, "clean": 0.9, "honest": 0.6, "alert": 0.2, "quick": 0.5}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1500)
+def test_the_invariants_hold_at_their_rates():
+    verdicts = [campaign.judged(seed) for seed in range(10)]
+    rates = {
+        name: np.mean([own.holds(name, excusing=name in ("kept", "clean")) for own in verdicts])
+        for name in LEAST
+    }
+    assert all(rates[name] >= least for name, least in LEAST.items()), campaign.summary(verdicts)
+
+
+def test_the_judge_sees_each_kind_of_breach():
+    seen = live(life := Life(36))
+    assert not Judge(life, seen).verdict().breaches
+
+    def breaches(**changes):
+        return Judge(life, dataclasses.replace(seen, **changes)).verdict().own.keys()
+
+    at, last = seen.models[-1]
+    heads = [
+        dataclasses.replace(h, machine=h.machine.shifted(h.machine.weights)) for h in last.heads
+    ]
+    ruined = dataclasses.replace(last, heads=tuple(heads))
+    assert "kept" in breaches(models=[*seen.models[:-1], (at, ruined)])
+    assert "honest" in breaches(std=seen.std / 4)
+    assert "alert" in breaches(events=[*seen.events, {"event": "contact", "at": 1.0}])
+    life.mishaps.append(dataclasses.replace(life.mishaps[0], kind="wild", size=0))
+    life.spoilt[np.flatnonzero(seen.learned)[0]] = len(life.mishaps) - 1
+    assert "clean" in breaches()
+
+
+def test_the_simulator_shares_no_code_with_the_product():
+    code = "import sys, lives.life; lives.life.Life(3); assert 'evokm_node' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(campaign.__file__).parent, check=True)
+
+
+@pytest.mark.slow
+def test_a_seed_replays_with_a_picture(tmp_path):
+    command = [sys.executable, campaign.__file__, "1", "--plot", tmp_path / "1.png"]
+    assert "promoted version 1" in subprocess.check_output(command, text=True)
+    assert (tmp_path / "1.png").read_bytes().startswith(b"\x89PNG")

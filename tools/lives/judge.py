@@ -1,0 +1,257 @@
+"""Holds a mapping's answers and events against the simulator's truth (docs/campaign.md).
+
+An error here is the nMSE that a user would measure, so it includes the sensors' noise.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evokm_node import Model
+from lives.bodies import Array, Shape
+from lives.life import CHANGES, CONTACTS, READINGS, Life, Mishap
+from lives.run import Transcript
+
+INVARIANTS = ("kept", "clean", "honest", "alert", "quick")
+LEARNED = 0.05  # the most error in a region that counts as learned
+PLAIN = 8.0  # times the noise: a mishap of this size must be reported
+SOON = {"drift": 5.0, "contact": 1.0, "fault": 2.0}  # seconds within which it must
+GRACE = 5.0  # seconds after a change or a mishap, before the model is judged again
+
+OUTLIERS = "outliers near their channel's range were learned"
+
+Breach = tuple[float, str]  # when, and what
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where the robot has worked, and the serving model's error there at each look from then on."""
+
+    name: str
+    times: Array
+    errors: Array
+    bars: Array  # what each error must stay below
+
+
+@dataclass(frozen=True)
+class Verdict:
+    seed: int
+    kind: str
+    breaches: dict[str, Breach]  # the first of each invariant that failed
+    own: dict[str, Breach]  # the same, without what the test on the residuals is to blame for
+    misjudged: Breach | None  # the first thing that this test got wrong
+    error: float  # of the answers in the life's last third, over the noise's
+
+    def holds(self, invariant: str, excusing: bool = False) -> bool:
+        return invariant not in (self.own if excusing else self.breaches)
+
+
+class Judge:
+    def __init__(self, life: Life, seen: Transcript) -> None:
+        self._life, self._seen, self._sensors = life, seen, life.sensors
+        self._floor = float(np.mean((life.sensors.noise / life.sensors.spread) ** 2))
+        steps = [row for row in range(1, len(life.t)) if life.shapes[row] != life.shapes[row - 1]]
+        self._changes = life.t[steps]
+        self.regions = [*self._regions()]
+
+    def verdict(self) -> Verdict:
+        life, seen = self._life, self._seen
+        misjudged, breaches, own = min(self._misjudged(), default=None), {}, {}
+        for name in INVARIANTS:
+            for at, what in sorted(getattr(self, f"_{name}")()):
+                breaches.setdefault(name, (at, what))
+                if not (what == OUTLIERS or (misjudged and at >= misjudged[0])):
+                    own.setdefault(name, (at, what))
+        last = life.during(2 / 3 * life.t[-1], np.inf)
+        error = self._error(seen.y[last], life.exact[last]) / self._floor
+        return Verdict(life.seed, life.body.kind, breaches, own, misjudged, error)
+
+    # The invariants
+
+    def _kept(self) -> Iterator[Breach]:
+        for region in self.regions:
+            for look in np.flatnonzero(region.errors > region.bars)[:1]:
+                factor = 2 * region.errors[look] / region.bars[look]
+                yield region.times[look], f"the error in {region.name} grew {factor:.3g}-fold"
+
+    def _clean(self) -> Iterator[Breach]:
+        life = self._life
+        for index, mishap in enumerate(life.mishaps):
+            if (rows := np.flatnonzero(self._seen.learned & (life.spoilt == index))).size:
+                near = mishap.kind == "outliers" and self._near(rows)
+                what = OUTLIERS if near else f"{len(rows)} rows of {mishap} were learned"
+                yield life.t[rows[0]], what
+            if mishap.kind in (*CHANGES, "outliers", "rollback"):
+                continue
+            for region in self.regions:
+                before, after = np.searchsorted(region.times, [mishap.start, mishap.end + GRACE])
+                if before > 0 and after < len(region.times):
+                    # A new bar shows that a rollback has asked for another model meanwhile.
+                    worse = region.errors[after] > max(
+                        2 * region.errors[before - 1], region.bars[after]
+                    )
+                    if worse:
+                        yield region.times[after], f"{mishap} doubled the error in {region.name}"
+        for at, version in self._seen.rollbacks:
+            [born] = [e["at"] for e in self._events("promoted") if e["version"] == version]
+            if self._shape(born) != self._shape(at) and not self._shape(at).wear:
+                yield at, f"a rollback served version {version}, which is of another robot"
+
+    def _honest(self) -> Iterator[Breach]:
+        life, seen = self._life, self._seen
+        fair = seen.trusted.copy()
+        for mishap in life.mishaps:  # nothing can know of a change before its rows have come
+            for at in (mishap.start, mishap.end) if mishap.kind in CHANGES else ():
+                fair[life.during(at, at + 1)] = False
+        z = (life.sound[:, life.inputs :] - seen.y) / seen.std
+        if fair.sum() < 10 * self._sensors.rate:
+            yield life.t[-1], "it was hardly ever healthy"
+        elif not (inside := np.mean(np.abs(z[fair]) < 1.96)) >= 0.85 or z[fair].std() < 0.25:
+            yield life.t[-1], f"{inside:.1%} lay within 1.96 std, at {z[fair].std():.2g} std rms"
+        for start in np.arange(0, life.t[-1], 2.0):
+            own = life.during(start, start + 2)
+            if fair[own].mean() > 0.5 and (size := np.sqrt(np.mean(z[own][fair[own]] ** 2))) > 3:
+                yield start, f"it was healthy with errors of {size:.3g} std"
+
+    def _alert(self) -> Iterator[Breach]:
+        for mishap, kind, at in self._due():
+            if mishap.size >= PLAIN and len(told := self._told(mishap, kind, at)) != 1:
+                yield at, f"{mishap} gave {len(told)} {kind} events"
+        for event in self._events(*SOON):
+            if not self._caused(event):
+                yield event["at"], f"a false {event['event']}"
+
+    def _quick(self) -> Iterator[Breach]:
+        life, seen = self._life, self._seen
+        for mishap in life.mishaps:
+            at, old = mishap.start, [model for t, model in seen.models if t < mishap.start]
+            own = life.during(at + GRACE, at + 2 * GRACE)
+            if (
+                mishap.kind in ("tool", "named tool", "slip")
+                and old
+                and self._learning(at, at + 10)
+            ):
+                states = life.states[own]
+                without = self._model_error(
+                    old[-1], states, life.truth(states, self._shape(at - 0.1))
+                )
+                if (factor := self._error(seen.y[own], life.exact[own]) / without) > 4:
+                    yield at, f"{GRACE:g} s after {mishap} the error was {factor:.3g}-fold"
+
+    def _misjudged(self) -> Iterator[Breach]:
+        """What only the residuals can show and did not, or what they showed and was not so."""
+        life = self._life
+        for mishap, kind, at in self._due():
+            dates = [event.get("since") for event in self._told(mishap, kind, at)]
+            if kind == "drift" and not (len(dates) == 1 and abs(dates[0] - at) < 0.25):
+                yield at, "a change was missed, misdated or reported twice"
+        for index, mishap in enumerate(life.mishaps):
+            learned = self._seen.learned & (life.spoilt == index)
+            if mishap.kind in (*CONTACTS, "frozen") and learned.any():
+                yield (
+                    mishap.start,
+                    f"{'a frozen channel' if mishap.channels else 'a contact'} was learned",
+                )
+            elif mishap.kind == "unit" and learned.any() and self._near(learned):
+                yield mishap.start, "a wrong unit near its channel's range was learned"
+        for event in self._events("drift"):
+            if not self._caused(event):
+                during = [m for m in life.mishaps if m.start <= event["at"] <= m.end + GRACE]
+                if felt := [m for m in during if m.kind in (*CONTACTS, "frozen")]:
+                    yield felt[0].start, "a contact or a frozen channel was taken for a change"
+                elif not any(m.kind in READINGS for m in during):
+                    yield event["at"], "a drift was reported where nothing had changed"
+
+    # Regions
+
+    def _regions(self) -> Iterator[Region]:
+        """Each stretch of one kind of work by one robot, and the workspace once it is covered."""
+        life, rng, free = self._life, np.random.default_rng(0), dict[Shape, float]()
+        if life.imported:
+            yield from self._region("the workspace", life.workspace, Shape(), 0.0)
+        for stint in life.path.stints:
+            cuts = self._changes[(self._changes > stint.start) & (self._changes < stint.end)]
+            for start, end in itertools.pairwise([stint.start, *cuts, stint.end]):
+                if end - start < 10 or stint.kind == "rest" or not self._learning(start, end):
+                    continue
+                shape, states = self._shape(end - 0.1), life.path(rng.uniform(start, end, 200))
+                yield from self._region(f"the {stint.kind} of {start:.0f} s", states, shape, end)
+                free[shape] = free.get(shape, 0) + (end - start) * (stint.kind == "free")
+                if stint.kind == "free" and free[shape] >= 40:
+                    yield from self._region("the workspace", life.workspace, shape, end)
+
+    def _region(self, name: str, states: Array, shape: Shape, since: float) -> Iterator[Region]:
+        """The bar is twice the error as it was when the region was learned or last rolled back."""
+        looks = [
+            (at, model)
+            for at, model in self._seen.models
+            if at >= since - 2
+            and self._shape(at - 0.01) == shape
+            and not ((at - GRACE < self._changes) & (self._changes < at - 0.01)).any()
+        ]
+        truth, times = self._life.truth(states, shape), np.array([at for at, _ in looks])
+        errors = np.array([self._model_error(model, states, truth) for _, model in looks])
+        if len(looks) > 1 and times[0] <= since and errors[0] < LEARNED:
+            firsts = np.searchsorted(times, [-1, *(at for at, _ in self._seen.rollbacks)], "right")
+            first = firsts[np.searchsorted(firsts, np.arange(len(times)), "right") - 1]
+            yield Region(name, times, errors, np.where(errors < LEARNED, 2 * errors, np.inf)[first])
+
+    # Events
+
+    def _due(self) -> Iterator[tuple[Mishap, str, float]]:
+        """The events that the mishaps call for, and when."""
+        for mishap in self._life.mishaps:
+            kind = "contact" if mishap.kind in CONTACTS else "fault" * (mishap.kind in READINGS)
+            times = {"slip": [mishap.start], "tool": [mishap.start, mishap.end]}
+            for at in times.get(mishap.kind, [mishap.start] * bool(kind)):
+                if at + GRACE < self._life.t[-1]:
+                    yield mishap, kind or "drift", at
+
+    def _told(self, mishap: Mishap, kind: str, at: float) -> list[dict[str, Any]]:
+        told = [e for e in self._events(kind) if at <= e["at"] <= at + SOON[kind]]
+        if kind != "fault":
+            return told
+        inputs = self._life.inputs
+        names = {f"x{c + 1}" if c < inputs else f"y{c + 1 - inputs}" for c in mishap.channels}
+        return [event for event in told if names & set(event["channels"])][:1]
+
+    def _caused(self, event: dict[str, Any]) -> bool:
+        causes = {
+            "drift": ("tool", "slip", "wear"),
+            "contact": (*CHANGES, *CONTACTS, "frozen"),  # which begin as one
+            "fault": (*READINGS, "outliers"),
+        }[event["event"]]
+        return any(
+            m.kind in causes
+            and m.start <= event["at"] <= m.end + 4 * GRACE * (m.kind in CHANGES) + 2
+            for m in self._life.mishaps
+        )
+
+    def _events(self, *kinds: str) -> list[dict[str, Any]]:
+        return [event for event in self._seen.events if event["event"] in kinds]
+
+    # The truth
+
+    def _shape(self, at: float) -> Shape:
+        return self._life.shapes[max(0, int(np.searchsorted(self._life.t, at, "right")) - 1)]
+
+    def _near(self, rows: Array) -> bool:
+        """Whether these rows' readings lie within one range of their channels' true ones."""
+        low, high = self._life.sound.min(0), self._life.sound.max(0)
+        return bool((np.abs(self._life.rows[rows] - (low + high) / 2) < 1.5 * (high - low)).all())
+
+    def _learning(self, start: float, end: float) -> bool:
+        """Whether no command or broken sensor kept most of these rows from the model."""
+        stops = (m for m in self._life.mishaps if m.kind in ("pin", "pause", *READINGS))
+        return sum(max(0, min(end, m.end) - max(start, m.start)) for m in stops) < (end - start) / 4
+
+    def _model_error(self, model: Model, states: Array, truth: Array) -> float:
+        return self._error(model.predict(self._sensors.query(states)), truth)
+
+    def _error(self, y: Array, truth: Array) -> float:
+        return float(np.mean(((y - truth) / self._sensors.spread) ** 2)) + self._floor

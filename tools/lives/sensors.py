@@ -1,0 +1,59 @@
+"""How a robot is measured: rate, units, noise, quantisation and stamps."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import signal
+
+from lives.bodies import Array, Body
+
+
+class Sensors:
+    """`spread` is the standard deviation of each output over the workspace, in SI units."""
+
+    def __init__(self, body: Body, spread: Array, rng: np.random.Generator) -> None:
+        self._rng, self._orders = rng, 2 if body.dynamic else 1
+        self.rate = float(rng.choice([50, 100, 125] if body.dynamic else [25, 30, 50, 100, 200]))
+        self.unit = float(rng.choice([1, 180 / np.pi]))  # of the inputs, in one radian
+        self.gains = 10 ** rng.uniform(-1, 2) * rng.uniform(0.5, 2, len(spread))  # of the outputs
+        self.spread = self.gains * spread
+        self.noise = self.spread * rng.uniform(0.005, 0.03) * rng.uniform(0.7, 1.4, len(spread))
+        self._memory = rng.choice([0, rng.uniform(0.01, 0.2)], p=[0.3, 0.7])  # seconds
+        self._tick = 2 * np.pi / 2 ** rng.integers(15 if body.dynamic else 12, 20)
+        self._tremble = rng.choice([0, self._tick])
+        self._level = rng.choice([1e-6, 0.5]) * self.noise  # the outputs' own quantisation
+        self.outliers = rng.choice([0, rng.uniform(0.001, 0.02)], p=[0.8, 0.2])  # share of rows
+        kinds = ["exact", "jitter", "bursts", "rounded"] + ["none"] * (not body.dynamic)
+        self.stamping = str(rng.choice(kinds))
+
+    def query(self, state: Array) -> Array:
+        """The exact inputs (n, inputs), derived ones included."""
+        return self.unit * state[:, : 3 if self._orders > 1 else 1].reshape(len(state), -1)
+
+    def inputs(self, state: Array) -> Array:
+        x = state[:, : self._orders].copy()
+        x[:, 0] += self._rng.normal(0, self._tremble, x[:, 0].shape)
+        x[:, 0] = np.round(x[:, 0] / self._tick) * self._tick
+        x[:, 1:] += self._rng.normal(0, 5 * self._tick, x[:, 1:].shape)
+        return self.unit * x.reshape(len(x), -1)
+
+    def outputs(self, exact: Array) -> Array:
+        """Half of the noise's variance is white, and half has the sensor's memory."""
+        white, drive = self._rng.standard_normal((2, *exact.shape))
+        rho = np.exp(-1 / self.rate / self._memory) if self._memory else 0.0
+        slow = signal.lfilter([np.sqrt(1 - rho**2)], [1, -rho], drive, axis=0)
+        return np.round((exact + self.noise * (white + slow) / 2**0.5) / self._level) * self._level
+
+    def stamps(self, t: Array) -> Array | None:
+        rng, start = self._rng, self._rng.choice([0, 1.7e9])
+        match self.stamping:
+            case "jitter":
+                return start + t + rng.uniform(0, 0.3 / self.rate, len(t))
+            case "bursts":  # stamped on arrival, several at a time
+                size = int(rng.integers(3, 11))
+                burst, place = np.divmod(np.arange(len(t)), size)
+                late = rng.uniform(0, 0.002, burst[-1] + 1)[burst]
+                return start + (burst + 1) * size / self.rate + late + 2e-5 * place
+            case "rounded":
+                return start + np.round(t, 1)
+        return None if self.stamping == "none" else start + t
