@@ -27,7 +27,7 @@ from test_chain import JOINTS, write_urdf
 
 X, Y = [60.0, 10.0, 0.0, 45.0], [-22.5, -27.2, 8.2]
 TESTS = Path(__file__).parent
-QUICK = {"kernel": "rbf(gamma=0.1)", "evaluations": 0, "max_centres": 100}
+QUICK = {"kernel": "rbf(gamma=0.02)", "evaluations": 0, "max_centres": 200}
 LIMITED = [{"name": "x1", "limits": [-1000, 1000]}, "x2", "x3", "x4"]
 
 
