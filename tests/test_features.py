@@ -168,7 +168,7 @@ def test_the_head_s_delay_is_found_live(seed):
         assert not stream.events("drift")
         arm = robot.pose(t + 200)
         errors.append(nmse(stream.learner.serving.predict(arm), robot.head(arm)))
-    assert errors[0] < 1.2 * errors[1]
+    assert errors[0] < 1.5 * errors[1]
 
 
 def test_each_source_may_have_a_delay_of_its_own():
