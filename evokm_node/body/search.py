@@ -50,16 +50,16 @@ class Search:
 
     def evolved(self, warm: Individual | None) -> Individual:
         """`warm` has served. Unless it has held up, it is one founder among others."""
-        if warm and (kept := self._held_up(warm)):
-            return kept
         torques = [warm] if warm and warm.sensor is None else []
         sensed, axes = list[Scored](), list[Scored]()
+        # Without it, since its order may date from rows that hardly showed one.
+        if self.shared:
+            axes = self._axes(self.separate, self._founders(), SEPARATE_AXES)
+        if warm and not self._outdone(warm, axes) and (kept := self._held_up(warm)):
+            return kept
         if self.sensors:
             founders = [self._sensed()] + ([warm] if warm and not torques else [])
             sensed = self._axes(self.separate, founders, 0)
-        if self.shared:
-            founders = [*self._founders(), *map(_bare, torques)]
-            axes = self._axes(self.separate, founders, SEPARATE_AXES)
         if sensed and not (axes and sensed[0].fitness > axes[0].fitness + HOPELESS):
             sensed = self._whole(self.separate, [one for _, one in sensed], SENSOR)
         if not axes or (sensed and sensed[0].fitness < axes[0].fitness - 4 * HOPELESS):
@@ -75,7 +75,7 @@ class Search:
         plumb = dataclasses.replace(
             first.body, gravity=first.body.gravity * found.body.gravity.any()
         )
-        founders = [founders[0], dataclasses.replace(first, body=plumb), *map(_bare, torques)]
+        founders = [self._founders()[0], dataclasses.replace(first, body=plumb)]
         together = self._axes(self.shared, founders, SHARED_AXES)
         founders = [*torques, *(one for _, one in together[:2]), *_measured(self.shared, rough[1])]
         return self._finished(self.shared, founders)
@@ -97,6 +97,13 @@ class Search:
         bare = dataclasses.replace(starts[0], body=_bare(warm).body, crooked=False)
         axes = self._axes(self.shared, [bare], SHARED_AXES)
         return self._finished(self.shared, [*starts[:2], *(one for _, one in axes[:2])])
+
+    def _outdone(self, warm: Individual, axes: list[Scored]) -> bool:
+        """Whether joints that are linked in another way clearly fit better."""
+        other = (
+            axes and warm.sensor is None and axes[0].individual.body.linkage != warm.body.linkage
+        )
+        return bool(other and axes[0].fitness < self.separate(_bare(warm)) - 10 * LEAST_GAIN)
 
     def _held_up(self, warm: Individual) -> Individual | None:
         """It evolves on alone, if it fits these rows well and least squares can mend little."""

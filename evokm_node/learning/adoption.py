@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
+
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
 from evokm_node.learning.retuning.anchors import INHERITED, KEEP, Anchors, Heritage, heritage_of
@@ -54,6 +56,12 @@ def _named(
         if theirs.period != ours.period:
             raise EvokmError(f"{ours.name} has period {ours.period}, in the model {theirs.period}")
     return [dataclasses.replace(c, name=n) for c, n in zip(channels, names, strict=True)]
+
+
+def corners(model: Model) -> Array:
+    """(2, channels): the least and the greatest readings that it has learned."""
+    x, y = model.inputs.decode(model.box)[0], model.outputs.decode(model.learned_span)[0]
+    return np.sort(np.hstack([x, y]), axis=0)
 
 
 def heritage(model: Model, given: Heritage, x: Array) -> Heritage:

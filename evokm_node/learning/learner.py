@@ -250,7 +250,8 @@ class Learner:
         self.cancel()
         self._course.watch.flush()
         self._samples.ready.push(self._course.watch.clear(), front=True)
-        self._samples.expect(model)
+        self._samples.expect(corners := adoption.corners(model))
+        self._course.rest.expect(corners)
         context.heritage = adoption.heritage(
             model, context.heritage, self.layout.x(context.window.rows)
         )

@@ -20,7 +20,18 @@ ARM["outputs"] = AB | {"field": "effort"}
 
 
 @pytest.mark.parametrize(
-    "group", [long("ur10e"), "fast", "awkward", "restart", "operating", "init", "exploring", "body"]
+    "group",
+    [
+        long("ur10e"),
+        long("alphabetical"),
+        "fast",
+        "awkward",
+        "restart",
+        "operating",
+        "init",
+        "exploring",
+        "body",
+    ],
 )
 @pytest.mark.slow
 def test_real_rclpy(need, namespaces, data, tmp_path, group):

@@ -1,5 +1,6 @@
 """Real rclpy peers against the bridge. Started by test_ros.py, in a network namespace."""
 
+import dataclasses
 import json
 import signal
 import subprocess
@@ -19,6 +20,7 @@ from std_msgs.msg import Bool, Float64MultiArray, String
 from std_srvs.srv import SetBool, Trigger
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
+from evokm_node import Model
 from evokm_node.node import config
 from evokm_node.node.config import yaml_text
 from evokm_node.ros.fields import stamp_of
@@ -124,6 +126,41 @@ def test_ur10e(peer, bridge, nodes, data):
     bridge(node, "--ros-args", "-r", "__ns:=/other")
     peer.until((node.state / "arm/robot.urdf").exists)
     assert "chain" in client.settle()["machines"][0]["kernel"]
+
+
+def test_alphabetical(peer, bridge, nodes, data):
+    """A UR's driver lists its joints so, and `evokm init` keeps that order."""
+    shipped = yaml_text.parse((Path(__file__).parents[2] / "configs/ros-arm.yaml").read_text())[0]
+    mappings = {"ordered": shipped["mappings"]["arm"], "sorted": shipped["mappings"]["arm"].copy()}
+    ros = mappings["ordered"]["ros"]
+    names = ros["outputs"][0]["names"]
+    orders = {"ordered": np.arange(6), "sorted": np.argsort(names)}
+    mappings["sorted"]["ros"] = {
+        side: [source | {"names": sorted(names)} for source in ros[side]] for side in ros
+    }
+    node, out = (
+        nodes(mappings=mappings).start(),
+        peer.node.create_publisher(JointState, "/joint_states", 5000),
+    )
+    clients, first, other = {name: node.client(name) for name in mappings}, ur10e("14"), ur10e("15")
+    bridge(node)
+    peer.matched(out)
+    for at, (t, x, y) in enumerate(zip(1 + first.t - first.t[0], first.x, first.y, strict=True), 1):
+        fields = {"position": x[:6], "velocity": x[6:], "effort": y}
+        out.publish(
+            joint_state(t, sorted(names), **{k: v[orders["sorted"]] for k, v in fields.items()})
+        )
+        if at % 1000 == 0 or at == len(first.t):
+            peer.until(lambda: all(c.status()["accepted"] > at - 50 for c in clients.values()))  # noqa: B023
+            for client in clients.values():
+                client.settle()
+    errors = {}
+    for name, order in orders.items():
+        (path := node.state / f"{name}.evokm").write_bytes(clients[name].download())
+        same = dataclasses.replace(other, x=other.x[:, [*order, *order + 6]], y=other.y[:, order])
+        errors[name] = same.error(Model.load(path))
+    print(errors)
+    assert errors["sorted"] < 1.1 * errors["ordered"] < 0.02
 
 
 def test_fast(peer, bridge, nodes, robot):

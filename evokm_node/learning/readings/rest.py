@@ -63,6 +63,11 @@ class Rest:
     def __init__(self, ranges: Ranges | None = None) -> None:
         self.ranges, self._pose, self._block = ranges, np.empty(0), list[Array]()
 
+    def expect(self, corners: Array) -> None:
+        """A model from elsewhere has seen this range (2, channels), so rest shows at once."""
+        known = Ranges.of(corners)
+        self.ranges = self.ranges.joined(known) if self.ranges else known
+
     def moving(self, rows: Array) -> Array:
         """(n,), as they would be if they came next."""
         if not (self.ranges and self._pose.size):

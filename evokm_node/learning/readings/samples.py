@@ -19,7 +19,6 @@ from evokm_node.learning.readings.screen import WARM_UP, Mark, ReadingFilter
 from evokm_node.learning.readings.stamps import Stamps
 from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout, Queue
 from evokm_node.learning.window import Window
-from evokm_node.machines.model import Model
 
 
 class SampleFilter:
@@ -45,11 +44,9 @@ class SampleFilter:
         """Make do with fewer rows for the first ranges."""
         self._warm_up = MIN_ROWS
 
-    def expect(self, model: Model) -> None:
+    def expect(self, corners: Array) -> None:
         """The readings that a model from elsewhere has learned are possible ones."""
-        x = model.inputs.decode(model.box)[0][:, : len(self._layout.measured)]
-        y = model.outputs.decode(model.learned_span)[0]
-        self.readings.expect(np.sort(np.hstack([x, y]), axis=0))
+        self.readings.expect(corners[:, self._layout.places])
 
     def refill(self, faults: Faults) -> Counter[str]:
         """Moves a few rows from `inbox` to `ready`. Returns how many it drops, by reason."""
