@@ -205,7 +205,8 @@ def _rates(roles: Array, t: Array, x: Array, derived: Derived, timed: bool) -> A
             if agreement > best[order + 1, k]:
                 large = np.abs(total) > np.quantile(np.abs(total), 0.7) * 0.999
                 best[order + 1, k] = agreement
-                factors[order + 1, k] = np.median(step[large] / total[large])
+                # Coarse steps are mostly none, and then show no factor.
+                factors[order + 1, k] = np.median(step[large] / total[large]) or np.nan
     seen = [np.abs(own[np.isfinite(own)]) for own in factors]
     factors /= 1 if timed or not len(seen[-1]) else np.median(seen[-1])
     rates = np.ones(roles.shape)

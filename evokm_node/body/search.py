@@ -49,14 +49,15 @@ class Search:
         self._effort = min(1.0, rows.independent / TELLING) ** 2
 
     def evolved(self, warm: Individual | None) -> Individual:
-        """`warm` has served. Unless it has held up, it is one founder among others."""
+        """`warm` has served. If it fails, it joins late, or it would crowd out the others."""
         torques = [warm] if warm and warm.sensor is None else []
         sensed, axes = list[Scored](), list[Scored]()
-        # Without it, since its order may date from rows that hardly showed one.
-        if self.shared:
+        kept = self._held_up(warm) if warm else None
+        # The order of its joints may date from rows that hardly showed one.
+        if self.shared and not (kept and (not torques or kept.fitness < 2 * np.log(USUAL_ERROR))):
             axes = self._axes(self.separate, self._founders(), SEPARATE_AXES)
-        if warm and not self._outdone(warm, axes) and (kept := self._held_up(warm)):
-            return kept
+        if kept and not (axes and self._outdone(kept.individual, axes[0])):
+            return kept.individual
         if self.sensors:
             founders = [self._sensed()] + ([warm] if warm and not torques else [])
             sensed = self._axes(self.separate, founders, 0)
@@ -98,14 +99,12 @@ class Search:
         axes = self._axes(self.shared, [bare], SHARED_AXES)
         return self._finished(self.shared, [*starts[:2], *(one for _, one in axes[:2])])
 
-    def _outdone(self, warm: Individual, axes: list[Scored]) -> bool:
+    def _outdone(self, one: Individual, rival: Scored) -> bool:
         """Whether joints that are linked in another way clearly fit better."""
-        other = (
-            axes and warm.sensor is None and axes[0].individual.body.linkage != warm.body.linkage
-        )
-        return bool(other and axes[0].fitness < self.separate(_bare(warm)) - 10 * LEAST_GAIN)
+        other = rival.individual.body.linkage != one.body.linkage
+        return other and rival.fitness < self.separate(_bare(one)) - 10 * LEAST_GAIN
 
-    def _held_up(self, warm: Individual) -> Individual | None:
+    def _held_up(self, warm: Individual) -> Scored | None:
         """It evolves on alone, if it fits these rows well and least squares can mend little."""
         evidence: Evidence
         if warm.sensor is not None:
@@ -119,9 +118,7 @@ class Search:
         if before > 2 * np.log(2 * USUAL_ERROR):
             return None
         best = self._whole(evidence, sorted(starts, key=evidence)[:2], 0)[0]
-        return (
-            self._whole(evidence, [best[1]], SENSOR)[0][1] if best[0] > before - HELD_UP else None
-        )
+        return self._whole(evidence, [best[1]], SENSOR)[0] if best[0] > before - HELD_UP else None
 
     def _reordered(self, best: Scored) -> Scored:
         """Restarts from other orders: once if the usual one fits badly, and more if it has lost."""

@@ -87,19 +87,17 @@ def all_rows(args: Namespace, paths: list[Path]) -> list[Samples]:
     return [first, *(rows(args, *pair) for pair in pairs[1:])]
 
 
-def features(args: Namespace, rows: Samples | None) -> dict[str, Any]:
+def features(args: Namespace, source: Recording | None) -> dict[str, Any]:
     """The pipeline's settings, with the recording's columns as numbers among the inputs."""
     settings = {key: getattr(args, key) for key in KEYS if getattr(args, key)}
     for kind in KINDS.keys() & settings.keys():
         flag = "--" + kind.replace("_", "-")
-        if rows is None or rows.source is None:
+        if source is None:
             raise EvokmError(f"{flag} names columns of a recording: set {kind} in the file instead")
-        inputs = rows.source.columns(args.inputs)
-        chosen = rows.source.columns(settings[kind], order=inputs)
+        inputs = source.columns(args.inputs)
+        chosen = source.columns(settings[kind], order=inputs)
         if strays := [column for column in chosen if column not in inputs]:
-            raise EvokmError(
-                f"{flag} names {rows.source.title(strays[0])}, which is not in --inputs"
-            )
+            raise EvokmError(f"{flag} names {source.title(strays[0])}, which is not in --inputs")
         settings[kind] = [inputs.index(column) + 1 for column in chosen]
     return settings
 

@@ -27,16 +27,17 @@ from evokm_ports.wire import Message
 
 
 def run(args: Namespace) -> None:
-    rows = None
+    source = None
     if args.data and args.inputs and args.outputs:
         lines = _from_recording(rows := data.all_rows(args, [args.data])[0])
-        if rows.source and rows.source.format.startswith("ROS bag") and not args.targets:
-            topic = rows.source.source.rpartition(" ")[2]
-            joints = rows.source.format.endswith("/JointState")
+        source = rows.source
+        if source and source.format.startswith("ROS bag") and not args.targets:
+            topic = source.source.rpartition(" ")[2]
+            joints = source.format.endswith("/JointState")
             sides = (topic, rows.inputs), (args.target_topic or topic, rows.outputs)
             lines += _ros([_sources(*own, joints) for own in sides])
     elif args.topic and args.inputs and args.outputs:
-        lines = _from_topics(args)
+        lines, source = _from_topics(args)
     elif args.input_port and not args.data:
         if not args.target_port and not (args.inputs and args.outputs):
             raise EvokmError(
@@ -50,10 +51,12 @@ def run(args: Namespace) -> None:
         raise EvokmError(
             "give a recording or a --topic with --inputs and --outputs, or --input-port"
         )
-    features = data.features(args, rows)
+    features = data.features(args, source)
     model, scale = Model.load(args.model) if args.model else None, torque_scale(args.torque_scale)
     if model and not features:
         features = model.pipeline.settings()
+    if "effort" in (args.outputs or "") and not features.keys() & {"derive", "derive_twice"}:
+        note("hint: efforts depend on accelerations too, which --derive on the velocities adds")
     if model and not scale:
         scale = torque_scale(model.torque_scale)
     if scale:
@@ -114,10 +117,11 @@ def _named(source: str, names: list[str]) -> Recording:
     return Recording(source, "live", [Signals(names, np.empty((0, len(names))))])
 
 
-def _from_topics(args: Namespace) -> list[str]:
+def _from_topics(args: Namespace) -> tuple[list[str], Recording]:
+    """With the fields of the inputs' topic."""
     with needing_ros():
         from evokm_node.ros.graph import first_message
-    lines, sides = [], []
+    lines, sides, sources = [], [], []
     topics = args.topic, args.target_topic or args.topic
     messages = {topic: first_message(topic, args.timeout) for topic in dict.fromkeys(topics)}
     for key, topic, spec in zip(
@@ -130,10 +134,11 @@ def _from_topics(args: Namespace) -> list[str]:
         # A driver lists its joints from the base outwards, if in any order.
         order = [f"{field}.{joint}" for field in JOINT_FIELDS for joint in joints]
         fields.sort(key=lambda name: order.index(name) if name in order else len(order))
-        names = [fields[column] for column in _named(topic, fields).columns(spec)]
+        sources.append(_named(topic, fields))
+        names = [fields[column] for column in sources[-1].columns(spec)]
         lines.append(f"{key}: {_quote(names)}")
         sides.append(_sources(topic, names, bool(joints)))
-    return lines + _ros(sides)
+    return lines + _ros(sides), sources[0]
 
 
 def _sources(topic: str, names: list[str], joints: bool) -> list[dict[str, Any]]:

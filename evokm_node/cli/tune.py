@@ -59,7 +59,7 @@ def run(args: Namespace) -> None:
         _like(train, data.rows(args, path, targets), path) if path else None
         for path, targets in ((args.test, args.test_targets), (args.validation, None))
     )
-    features = data.features(args, train)
+    features = data.features(args, train.source)
     timed = Pipeline.named(train.inputs, **features).timed
     for rows, path in ((train, args.data[0]), (test, args.test), (outside, args.validation)):
         data.require_stamps(timed if rows else None, rows and rows.t, path)

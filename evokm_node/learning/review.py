@@ -83,6 +83,8 @@ class Review:
         channels, last = standing.thawed(layout, rows := watch.rows(), watch.span, newest)
         if channels and self._unmoved(rows[last : last + 2]):
             watch.freeze(channels, rows[: last + 1])
+        elif (found := standing.silenced(watch.model, layout, rows, newest))[0]:
+            watch.freeze(found[0], rows[: found[1] + 1])
         elif (trail := watch.trail) and self._changes.tested:
             runs = standing.runs(layout, trail.rows[:, VALUES], watch.span)
             if stuck := standing.contradicted(watch.model, trail.clock, layout.x(trail.rows), runs):

@@ -77,11 +77,8 @@ class Watch:
 
     def feed(self, scored: Scored, steps: Array, moving: Array) -> Array:
         """Takes rows up to the first that calls for a verdict. Returns which of those err."""
-        sizes = scored.residuals**2 / (scored.variance + scored.sticking)
         old, episode = self.trail, self.episode
-        new = old.following(
-            scored.rows, scored.z, sizes, steps, moving, self.noise, self._rival(scored)
-        )
+        new = old.following(scored, steps, moving, self.noise, self._rival(scored))
         if episode:
             calm = self.held.calm()
             since = (
@@ -97,9 +94,9 @@ class Watch:
             max(self._tally.seen, int(new.rows[-1, NUMBER]) + 1),
         )
         # Straight after a change every row is news, wherever it lies.
-        novel = (scored.novel & moving)[: len(new)] & (not self._changes.adapting)
-        self._bank.current.schedule.novel += int(novel.sum())
-        self._novel += float(new.steps @ novel)
+        novel = scored.novel[: len(new)] & new.moving[:, None] & (not self._changes.adapting)
+        self._bank.current.schedule.novel += int(novel.any(1).sum())
+        self._novel += float(new.steps @ novel.mean(1))
         self.announced -= float(new.steps.sum())
         if not episode:
             # Only a proven model can tell a slow change from its own ignorance, by waiting.
@@ -123,9 +120,7 @@ class Watch:
         context = self._bank.current
         if self._healthy:
             own = sum(self._healthy[1:], self._healthy[0])
-            context.noise = context.noise.updated(
-                own.z, own.smooth, own.sizes, own.steps * own.moving, self._novel
-            )
+            context.noise = context.noise.updated(own, self._novel)
         self._healthy, self._novel, self.noise = [], 0.0, context.noise.tested(self._tolerance)
         kept = self.trail.at(self.trail.clock[-1] - 2 * CORRELATION) if self.trail else 0
         lead = self.trail.at(self.trail.clock[self._first] - 2 * CORRELATION) if self.held else kept
@@ -188,7 +183,12 @@ class Watch:
         self._faults.blip(self._layout.places, jumped, around.rows[own, NUMBER])
         # Unless a reading has jumped, the fault may be that of a model that is young or astray.
         proven = self._novel < PROVEN <= self._bank.current.noise.proven
-        spikes = jumped.any(1) | (spikes & proven)
+        # But no model is right at one row and far off at another in the same place.
+        ways = np.abs(np.diff(self._layout.x(around.rows), axis=0))
+        near = np.pad((ways <= standing.LEAP * self.span[: ways.shape[1]]).all(1), 1)
+        spikes = (
+            jumped.any(1) | (spikes & proven) | ((spikes | sharp) & (near[1:] | near[:-1])[own])
+        )
         self._tally.dropped[Trouble.SPIKE.value] += int(spikes.sum())
         return np.asarray(spikes)
 
@@ -237,9 +237,11 @@ class Watch:
         longest = len(held) + pause if hypotheses.sudden and not lasted else np.inf
         case = Circumstances(
             lasted,
+            not quiet,
             calm,
             seconds > 4 * BRIEF and len(held) > MIN_ROWS * 0.7,
             self.announced > 0,
+            self._tally.bound,
             bool(episode.told),
             self._bank.current.proven and not novel,
             bool(hypotheses.tools) and not base.proven and (novel or base.noise.seconds < PROVEN),
@@ -264,6 +266,9 @@ class Watch:
         ):
             episode.told = errors
             self._tally.tell(events.Contact(*errors))
+            # It began below the noise, or below the joints' friction, and it will end so too.
+            first = self.trail.rows[self.trail.at(episode.began - CALM), NUMBER]
+            self._tally.dropped["contact"] += len(self._bank.current.take(first))
         if found.kind is Kind.FROZEN and final:
             together = (
                 c for c in case.still if abs(runs[c] - runs[found.channels[0]]) < MIN_ROWS / 2
@@ -291,7 +296,7 @@ class Watch:
         else:
             if not episode.told and len(large):
                 self._spikes(self._first, count)
-            self._drop(count, "contact" if episode.told else "doubtful")
+            self._drop(*((len(held), "contact") if episode.told else (count, "doubtful")))
         self.trail = self.trail.restarted()
         self._release(len(self.held))
 

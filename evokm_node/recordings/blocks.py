@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 import numpy as np
-from pydantic_core import from_json
 
 from evokm_node.arrays import Array
 from evokm_node.recordings import cells
@@ -38,14 +36,10 @@ def parse(text: str, rows: int, dialect: Dialect, worded: list[int], commas: boo
 
 
 def _load(text: str, delimiter: str, width: int, worded: list[int]) -> Block:
-    # Rows of plain numbers are JSON but for the brackets, and pydantic parses that twice as fast as
-    # NumPy. Its strings, true, false and null must not pass for numbers.
-    if not worded and not any(c in text for c in '"ul,' if c != delimiter):
-        with contextlib.suppress(ValueError, TypeError, OverflowError):
-            listed = text.replace(delimiter, ",").replace("\n", "],[")
-            return np.array(from_json(f"[[{listed}]]"), float), {}
     kind = np.dtype([(str(c), object if c in worded else float) for c in range(width)])
     style: dict[str, Any] = {"delimiter": delimiter.strip(" ") or None, "quotechar": '"'}
     found = np.loadtxt(text.split("\n"), kind, comments=None, ndmin=1, **style)
+    if not worded:
+        return found.view(float).reshape(-1, width), {}
     columns = [np.full(len(found), np.nan) if c in worded else found[str(c)] for c in range(width)]
     return np.column_stack(columns), {c: found[str(c)].tolist() for c in worded}

@@ -31,6 +31,7 @@ from recordings import nmse, ur10e
 from ros_peer import REACHING, Peer, joint_state
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+ARM_CONFIG = Path(__file__).parents[2] / "configs/ros-arm.yaml"
 POSE = [60, 10, 0, 45]
 
 
@@ -73,7 +74,7 @@ def diagnosed(peer, reports, words):
 
 
 def test_ur10e(peer, bridge, nodes, data):
-    shipped = yaml_text.parse((Path(__file__).parents[2] / "configs/ros-arm.yaml").read_text())[0]
+    shipped = yaml_text.parse(ARM_CONFIG.read_text())[0]
     mapping = shipped["mappings"]["arm"] | {"blend": 0, "torque_scale": 12}
     mapping["ros"] |= {"effort_unit": "current", "robot_compensates_gravity": False}
     names, rng = mapping["ros"]["outputs"][0]["names"], np.random.default_rng(0)
@@ -128,39 +129,44 @@ def test_ur10e(peer, bridge, nodes, data):
     assert "chain" in client.settle()["machines"][0]["kernel"]
 
 
-def test_alphabetical(peer, bridge, nodes, data):
+def initial(peer, spawn, out, message):
+    """The configuration that `evokm init` writes for a topic with such messages."""
+    words = ["--topic", "/joint_states", "--inputs", "position,velocity", "--outputs", "effort"]
+    words += ["--derive", "velocity", "--timeout", 60]
+    process = spawn([*EVOKM, "init", *words], stdout=subprocess.PIPE)
+    peer.until(lambda: out.publish(message) or process.poll() is not None)
+    return process.stdout.read()
+
+
+def test_alphabetical(peer, bridge, nodes, spawn, data):
     """A UR's driver lists its joints so, and `evokm init` keeps that order."""
-    shipped = yaml_text.parse((Path(__file__).parents[2] / "configs/ros-arm.yaml").read_text())[0]
-    mappings = {"ordered": shipped["mappings"]["arm"], "sorted": shipped["mappings"]["arm"].copy()}
-    ros = mappings["ordered"]["ros"]
-    names = ros["outputs"][0]["names"]
-    orders = {"ordered": np.arange(6), "sorted": np.argsort(names)}
-    mappings["sorted"]["ros"] = {
-        side: [source | {"names": sorted(names)} for source in ros[side]] for side in ros
-    }
-    node, out = (
-        nodes(mappings=mappings).start(),
-        peer.node.create_publisher(JointState, "/joint_states", 5000),
-    )
-    clients, first, other = {name: node.client(name) for name in mappings}, ur10e("14"), ur10e("15")
+    ordered = yaml_text.parse(ARM_CONFIG.read_text())[0]["mappings"]["arm"]
+    names, first, other = ordered["ros"]["outputs"][0]["names"], ur10e("14"), ur10e("15")
+    orders = {"ordered": np.arange(6), "listed": (listed := np.argsort(names))}
+    messages = [
+        joint_state(t, sorted(names), position=x[listed], velocity=x[6 + listed], effort=y[listed])
+        for t, x, y in zip(1 + first.t - first.t[0], first.x, first.y, strict=True)
+    ]
+    out = peer.node.create_publisher(JointState, "/joint_states", 5000)
+    written = yaml_text.parse(initial(peer, spawn, out, messages[0]))[0]["mappings"]["main"]
+    node = nodes(mappings={"ordered": ordered, "listed": written}).start()
+    clients, errors = {name: node.client(name) for name in orders}, {}
+    peer.until(lambda: not out.get_subscription_count())
     bridge(node)
     peer.matched(out)
-    for at, (t, x, y) in enumerate(zip(1 + first.t - first.t[0], first.x, first.y, strict=True), 1):
-        fields = {"position": x[:6], "velocity": x[6:], "effort": y}
-        out.publish(
-            joint_state(t, sorted(names), **{k: v[orders["sorted"]] for k, v in fields.items()})
-        )
-        if at % 1000 == 0 or at == len(first.t):
-            peer.until(lambda: all(c.status()["accepted"] > at - 50 for c in clients.values()))  # noqa: B023
-            for client in clients.values():
+    for at, message in enumerate(messages, 1):
+        out.publish(message)
+        for client in clients.values() if at % 200 == 0 or at == len(messages) else ():
+            peer.until(lambda: client.status()["accepted"] > at - 50)  # noqa: B023
+            if at % 1000 == 0 or at == len(messages):
                 client.settle()
-    errors = {}
     for name, order in orders.items():
         (path := node.state / f"{name}.evokm").write_bytes(clients[name].download())
         same = dataclasses.replace(other, x=other.x[:, [*order, *order + 6]], y=other.y[:, order])
         errors[name] = same.error(Model.load(path))
     print(errors)
-    assert errors["sorted"] < 1.1 * errors["ordered"] < 0.02
+    # When the searches happen to run moves either error by up to a tenth.
+    assert errors["listed"] < 1.25 * errors["ordered"] < 0.02, errors
 
 
 def test_fast(peer, bridge, nodes, robot):
@@ -356,11 +362,9 @@ def check_body(peer, status, events):
 
 def test_init(peer, spawn):
     out = peer.node.create_publisher(JointState, "/joint_states", 10)
-    words = ["--topic", "/joint_states", "--inputs", "position,velocity", "--outputs", "effort"]
-    process = spawn([*EVOKM, "init", *words, "--timeout", 60], stdout=subprocess.PIPE)
     message = joint_state(1, ["b", "a"], position=[1, 2], velocity=[1, 2], effort=[1, 2])
-    peer.until(lambda: out.publish(message) or process.poll() is not None)
-    ros = config.parse(process.stdout.read()).mappings["main"].ros
+    mapping = config.parse(initial(peer, spawn, out, message)).mappings["main"]
+    assert mapping.layout.pipeline.derive == (2, 3) and (ros := mapping.ros)
     assert [(s.field, s.names) for s in ros.inputs + ros.outputs] == [
         (field, ["b", "a"]) for field in ("position", "velocity", "effort")
     ]

@@ -201,6 +201,8 @@ class Judge:
 
     def _told(self, mishap: Mishap, kind: str, at: float) -> list[dict[str, Any]]:
         last = (self._felt(at) if kind == "drift" else at) + SOON[kind]
+        if mishap.kind == "frozen":
+            last = self._stuck(mishap)
         told = [event for event in self._events(kind) if at <= event["at"] <= last]
         if kind != "fault":
             return told
@@ -235,6 +237,16 @@ class Judge:
             if life.body.dynamic and stint.kind == "rest" and stint.start - 1 < at < stint.end:
                 at = stint.end
         return life.heard(at)
+
+    def _stuck(self, mishap: Mishap) -> float:
+        """By when a frozen reading must be named. It is right until the truth has moved on.
+
+        Without mechanics, a frozen input then looks like a contact, for which `hold` is the policy.
+        """
+        life = self._life
+        wrong = life.t[life.spoilt == life.mishaps.index(mishap)]
+        alike = not life.body.dynamic and mishap.channels[0] < life.inputs
+        return min(wrong, default=mishap.end) + SOON["drift" if alike else "fault"]
 
     def _learning(self, start: float, end: float) -> bool:
         """Whether no command or broken sensor kept most of these rows from the model."""

@@ -55,9 +55,9 @@ class Frames:
         self.clock, self._motion, self.rows = table[:, 0], table[:, 1], table[:, 2:]
         self.scored, self.x = Scored.by(model, layout, self.rows), layout.x(self.rows)
         erring = self.scored[self.part == 0]
-        self.novel = bool(erring.novel.mean() > 0.5)
         self.sizes = np.sqrt((erring.z**2).mean(0)) / noise.scale
         self.columns = np.argsort(-self.sizes)[:most]  # the most erring first
+        self.novel = bool(erring.novel[:, self.columns[0]].mean() > 0.5)
         self._left = LEFT**2 * (erring.residuals**2).mean(0) * (self.part == 0)[:, None]
         self.std = self.deviation(self.scored)
         covariance = noise.covariance(self._mean, self._motion, self.columns)

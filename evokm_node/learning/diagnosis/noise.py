@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,7 +16,10 @@ from evokm_node.arrays import Array
 from evokm_node.kernels.physics import Chain
 from evokm_node.learning.constants import CORRELATION, EVIDENCE, MEMORY, NORMAL
 from evokm_node.learning.rows import Layout
-from evokm_node.machines.model import Model
+from evokm_node.machines.model import MARGIN, Model
+
+if TYPE_CHECKING:
+    from evokm_node.learning.diagnosis.trail import Trail
 
 FREEDOM = 30.0  # of the t, once as many seconds have been seen
 OWN_LEVERAGE = 1 / 6  # that of a model's own rows, as a share of the most that is familiar
@@ -37,7 +41,7 @@ class Scored:
     sticking: Array  # (n, f): the further variance where a joint stands, from its dry friction
     std: Array  # (n, f): the widest plausible one, without that
     z: Array  # (n, f): the residuals beyond friction, over `std`
-    novel: Array  # (n,)
+    novel: Array  # (n, f): the model has few rows like this one
 
     def __getitem__(self, rows: slice | Array) -> Scored:
         return Scored(*(values[rows] for values in vars(self).values()))
@@ -45,7 +49,8 @@ class Scored:
     @classmethod
     def by(cls, model: Model, layout: Layout, rows: Array) -> Scored:
         x = model.inputs.encode(layout.x(rows))
-        scores, variance, novel = model.assess(x, strict=True)
+        scores, leverage = model.weigh(x)
+        variance = model.noise[0] + model.noise[1] * leverage
         targets, sticking = model.outputs.encode(layout.y(rows)), model.sticking(x)
         # Noise has a known size. The model's doubt has not, least of all outside its range.
         usual = model.noise[0] + model.noise[1] * model.most_leverage(True) * OWN_LEVERAGE + 1e-100
@@ -57,7 +62,8 @@ class Scored:
         residuals, bound = targets - scores, np.sqrt(2 * sticking)
         wrong = np.where(model.outputs.is_class, -scores * (scores * targets < 0), residuals)
         z = np.nan_to_num((wrong - np.clip(wrong, -bound, bound)) / std, posinf=0, neginf=0)
-        return cls(rows, scores, residuals, variance, sticking, std, z, novel | (beyond > reach))
+        novel = (leverage > model.most_leverage(True)) | (beyond > MARGIN)[:, None]
+        return cls(rows, scores, residuals, variance, sticking, std, z, novel)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +81,11 @@ class Noise:
     def of(cls, columns: int, seconds: float = 0.0) -> Noise:
         return cls(np.ones(columns), np.eye(columns), np.ones(columns), seconds, 1.0, seconds)
 
-    def updated(self, z: Array, smooth: Array, sizes: Array, steps: Array, novel: float) -> Noise:
-        """`sizes` are the squared errors over the fitted variance. Outliers are clipped (Huber).
-
-        `novel` is how many of these seconds lay where the model has few rows.
-        """
+    def updated(self, trail: Trail, novel: float) -> Noise:
+        """Outliers are clipped (Huber). `novel` of its seconds lay where the model has few rows."""
+        z, smooth, steps = trail.z, trail.smooth, trail.steps * trail.moving
+        # Where friction may hide any error, a row says nothing, and the old means stand in for it.
+        hidden = steps @ (1 - trail.telling)
         seconds, most = float(steps.sum()), (NORMAL + 1) * np.sqrt(self.rowwise.clip(1))
         z, smooth = np.clip([z, smooth], -most, most)
 
@@ -88,11 +94,12 @@ class Noise:
             return np.asarray((past * old + new) / (past + seconds))
 
         good = seconds * (self.rowwise.max() < WIDEST)
-        sizes = np.minimum(sizes, (NORMAL + 1) ** 2 * self.widths)
+        sizes = np.minimum(trail.sizes, (NORMAL + 1) ** 2 * self.widths) * trail.telling
+        slow = (steps * smooth.T) @ smooth + np.sqrt(np.outer(hidden, hidden)) * self.slow
         return Noise(
-            mean(self.rowwise, steps @ z**2, MEMORY),
-            mean(self.slow, (steps * smooth.T) @ smooth, MEMORY),
-            mean(self.widths, steps @ sizes, MEMORY / 4).clip(1 / 16, 100),
+            mean(self.rowwise, steps @ z**2 + hidden * self.rowwise, MEMORY),
+            mean(self.slow, slow, MEMORY),
+            mean(self.widths, steps @ sizes + hidden * self.widths, MEMORY / 4).clip(1 / 16, 100),
             self.seconds + seconds,
             self.weight + seconds,
             float(np.clip(self.proven + good - SETBACK * novel, 0, 2 * PROVEN)),

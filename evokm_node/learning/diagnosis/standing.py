@@ -6,13 +6,13 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.kernels.physics import Chain
-from evokm_node.learning.constants import FLICKER, MIN_ROWS, NORMAL
+from evokm_node.learning.constants import EVIDENCE, FLICKER, MIN_ROWS, NORMAL
 from evokm_node.learning.rows import VALUES, Layout
 from evokm_node.machines.friction import opened
 from evokm_node.machines.model import Model
 
 LEAP = 0.05  # of a channel's range: more than a robot moves from one row to the next
-TRAVEL = 0.1  # radians, by which a position and its velocity must disagree
+TRAVEL = 0.04  # radians in each second, by which a position and its velocity must disagree
 
 
 def runs(layout: Layout, values: Array, span: Array) -> Array:
@@ -78,6 +78,25 @@ def thawed(layout: Layout, rows: Array, span: Array, newest: int) -> tuple[list[
     return [], 0
 
 
+def silenced(model: Model, layout: Layout, rows: Array, newest: int) -> tuple[list[int], int]:
+    """An output that has stood exactly in the newest so many rows, and the last such row.
+
+    Its earlier noise makes such a run too rare, and the model expected it to move meanwhile.
+    """
+    first, outputs = max(0, len(rows) - newest - 10 * MIN_ROWS), model.outputs
+    same = np.diff(layout.y(rows[first:]), axis=0) == 0
+    for c in np.flatnonzero(same[-newest - MIN_ROWS :].sum(0) >= MIN_ROWS).tolist():
+        edges = np.flatnonzero(np.diff(same[:, c], prepend=False, append=False)).reshape(-1, 2)
+        start, end = edges[np.diff(edges).argmax()]
+        chance = (same[:start, c].sum() + 1) / (start + 2)
+        if start >= MIN_ROWS and (end - start) * -np.log(chance) > EVIDENCE:
+            z = model.inputs.encode(layout.x(rows[first + start : first + end + 1]))
+            moves = np.ptp(model.scores(z), axis=0) > 2 * NORMAL * model.noise[0] ** 0.5
+            if (moves & ~outputs.is_class)[outputs.owner == c].any():
+                return [len(layout.inputs) + c], first + end
+    return [], 0
+
+
 def contradicted(model: Model, clock: Array, x: Array, run: Array) -> list[int]:
     """A chain's inputs that have stood exactly, while their joint says that it moves."""
     found = []
@@ -90,6 +109,9 @@ def contradicted(model: Model, clock: Array, x: Array, run: Array) -> list[int]:
             if (rows := run[pair].max()) >= MIN_ROWS and not np.ptp(x[-rows:, pair], axis=0).all():
                 q, dq = (x[-rows:, pair] * unit).T
                 steps = (np.diff(q) + np.pi) % (2 * np.pi) - np.pi
-                apart = np.abs(np.cumsum(steps - dq[1:] * np.diff(clock[-rows:]))).max()
-                found += [int(pair[run[pair].argmax()])] * bool(apart > TRAVEL)
+                slips = steps - dq[1:] * np.diff(clock[-rows:])
+                slips[np.abs(slips).argmax()] = 0  # it may have been moved while no rows came
+                apart = np.abs(slips.cumsum()).max()
+                least = TRAVEL * max(1, clock[-1] - clock[-rows])
+                found += [int(pair[run[pair].argmax()])] * bool(apart > least)
     return found

@@ -12,7 +12,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.learning.constants import BRIEF, CALM, CORRELATION, EVIDENCE, NORMAL
-from evokm_node.learning.diagnosis.noise import Density, medians
+from evokm_node.learning.diagnosis.noise import Density, Scored, medians
 
 AT_REST = 0.05  # of time at rest counts, since a model's error stays as it is there
 
@@ -24,6 +24,7 @@ class Trail:
     rows: Array
     z: Array
     sizes: Array  # the squared errors over their fitted variance
+    telling: Array  # the share of that variance which is not from standing friction
     steps: Array  # the seconds that lead up to it
     moving: Array
     clock: Array
@@ -35,7 +36,7 @@ class Trail:
     @classmethod
     def empty(cls, rows: Array, columns: int) -> Trail:
         table, none = np.empty((0, columns)), np.empty(0)
-        return cls(rows, table, table, none, none > 0, none, none, table, none, none)
+        return cls(rows, table, table, table, none, none > 0, none, none, table, none, none)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -50,15 +51,15 @@ class Trail:
 
     def following(
         self,
-        rows: Array,
-        z: Array,
-        sizes: Array,
+        scored: Scored,
         steps: Array,
         moving: Array,
         noise: Density,
         rival: Array,
     ) -> Trail:
         """The trail of these next rows. `rival` is each one's evidence for another context."""
+        z, whole = scored.z, scored.variance + scored.sticking
+        errors = z, scored.residuals**2 / whole, scored.variance / whole
         last = self[-1:] if len(self) else None
         start, motion, total = (last.clock[0], last.motion[0], last.total[0]) if last else (0, 0, 0)
         clock, pace = start + steps.cumsum(), steps * np.where(moving, 1, AT_REST)
@@ -77,7 +78,15 @@ class Trail:
         )
         totals = climb - np.minimum(np.minimum.accumulate(climb), 0)
         return Trail(
-            rows, z, sizes, steps, moving, clock, motion + pace.cumsum(), smooth, level, totals
+            scored.rows,
+            *errors,
+            steps,
+            moving,
+            clock,
+            motion + pace.cumsum(),
+            smooth,
+            level,
+            totals,
         )
 
     def at(self, clock: float) -> int:
@@ -93,10 +102,11 @@ class Trail:
         return int(np.flatnonzero(np.append(True, small & (self.total <= 0)))[-1])
 
     def onset(self, noise: Density) -> int:
-        """The row from which the errors are nearer to their last size than to noise."""
+        """The row from which the errors are plain, or nearer to their last size than to noise."""
         size = np.log1p(((self.z / noise.scale) ** 2).mean(1))
         last = np.log1p(((self.smooth[-1] / noise.scale) ** 2).mean())
-        return len(self) - 1 - int((size[::-1] - (last + np.log(2)) / 2).cumsum().argmax())
+        middle = min((last + np.log(2)) / 2, np.log1p(NORMAL))
+        return len(self) - 1 - int((size[::-1] - middle).cumsum().argmax())
 
     def jumps(self, onset: int, noise: Density) -> bool:
         """Whether the error set in at once. One that the model makes grows as the robot moves."""
@@ -106,7 +116,10 @@ class Trail:
         near = steps[onset + rows : onset + 3 * rows + 1]
         at = onset + rows + int(near.argmax()) if len(near) else len(steps)
         around = steps[at - 2 * rows : at + 2 * rows + 1 : 4 * rows]
-        return len(around) == 2 and bool(steps[at] > 2 * max(*around, rows))
+        if len(around) < 2:
+            return False
+        before = np.linalg.norm(sums[at + rows] - sums[at]) / 2
+        return bool(steps[at] > 2 * max(*around, rows, before))
 
     def calm(self) -> int:
         """How many of its last rows are noise."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.learning.constants import EVIDENCE, NORMAL
+from evokm_node.learning.constants import EVIDENCE
 from evokm_node.learning.diagnosis import standing
 from evokm_node.learning.diagnosis.hypotheses import Explanation, Hypotheses, Kind, with_prior
 from evokm_node.learning.events import Cause
@@ -21,9 +21,11 @@ _NONE = Explanation(Kind.NOTHING, -np.inf)
 @dataclass(frozen=True, eq=False)
 class Circumstances:
     lasted: bool  # for `hold`
+    erring: bool  # in its newest row
     calm: bool  # the error seems to be over
     settled: bool  # enough rows have come to tell how it set in
     announced: bool  # the robot has said that it changes
+    bound: bool  # it names its contexts, and so seldom changes without saying so
     told: bool  # it has been reported as a contact
     proven: bool  # the model has been good wherever the robot went of late
     green: bool  # it is a body whose geometry has yet to be tried in such a place
@@ -62,18 +64,17 @@ def verdict(hypotheses: Hypotheses, case: Circumstances) -> tuple[Explanation, b
     # Arms take loads and return to contexts every day. Anything else must be beyond doubt, and
     # without a body to tell it from an outside force, it must last.
     usual = lasting.kind is Kind.RETURN or lasting.change.cause is Cause.PAYLOAD
-    needed = -MARGIN if case.announced else MARGIN if usual else EVIDENCE if body else np.inf
-    # An error that crept in is a load only if it weighs something.
-    weightless = abs(lasting.change.size or 0) < NORMAL * (lasting.change.std or 0)
-    needed = needed if case.settled and (hypotheses.sudden or not weightless) else np.inf
+    soon = usual and not case.bound
+    needed = -MARGIN if case.announced else MARGIN if soon else EVIDENCE if body else np.inf
+    needed = needed if case.settled else np.inf
     credible = hypotheses.sudden or case.proven or (usual and changed and lead > needed)
     if case.green or not credible:
         plain = case.settled and not (case.still or (usual and changed and not case.green))
         return nothing, case.calm or (thawed and (case.lasted or plain))
     outlasted = case.lasted and (
-        not body or lasting.evidence > force.evidence + MARGIN * (not usual)
+        not body or lasting.evidence > force.evidence + MARGIN * (not soon)
     )
-    if changed and (outlasted or (lead > needed and not case.calm)):
+    if changed and (outlasted or (lead > needed and case.erring)):
         return lasting, True
     odds = max(contact, lasting.evidence) - nothing.evidence
     if odds > (-MARGIN if case.told else MARGIN) and (body or not case.lasted):

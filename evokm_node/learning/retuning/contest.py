@@ -7,7 +7,6 @@ from collections.abc import Callable
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.learning.constants import CLEAR_RATIO
 from evokm_node.learning.retuning.anchors import GOOD, KEEP, Anchors, Heritage
 from evokm_node.learning.retuning.comparison import Comparison
 from evokm_node.learning.rows import intervals
@@ -61,18 +60,15 @@ class Contest:
             losses(trial),
             max(losses(self._heir(unaware)), losses(champion), key=np.mean),
         )
-        # It is held to the champion's answers, as online learning is. Only a clear winner goes free
-        # where that costs, since the champion may have overfitted its rows.
+        # It is held to the champion's answers, as online learning is. Its kernel may be unable to
+        # give those of one that has overfitted, and then it is judged as it is.
         between, closer = errors[1] or 0.0, losses(self._held_back(trial))
-        free = ours.mean() < CLEAR_RATIO * theirs.mean()
-        if closer.mean() < (1 + KEEP) * ours.mean() or not free:
+        if closer.mean() < (1 + KEEP) * ours.mean():
             final, ours = self._held_back(final), closer
         # Where the champion is sure and wrong, a challenger may differ from it by as much.
         allowed = KEEP + self._overconfidence(unaware, ours, theirs)
-        # A young champion may have overfitted its rows. The folds say nothing of a tested one, or
-        # of a body that has learned from other rows too.
-        sure = (self._tested and between >= GOOD) or (champion.shared and self.knows_more)
-        least = 0.0 if sure else between
+        # A young champion may have overfitted its rows. The folds say nothing of a tested one.
+        least = 0.0 if self._tested and between >= GOOD else between
         harms = [self._on_rows.harm(final, least) / KEEP, self._elsewhere.harm(final) / allowed]
         if self._inherited:
             harms.append(self._inherited.harm(final) / KEEP)
