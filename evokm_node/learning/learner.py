@@ -21,18 +21,17 @@ from evokm_node.learning.changes import Changes
 from evokm_node.learning.constants import CORNER_ROWS, MEMORY, MIN_ROWS, STEP
 from evokm_node.learning.contexts import Bank, Context
 from evokm_node.learning.course import Course
-from evokm_node.learning.diagnosis import corrections
 from evokm_node.learning.diagnosis.noise import Noise
-from evokm_node.learning.events import Change, Errors, Event, Reason, Rule, Trouble
+from evokm_node.learning.events import Event, Reason, Rule, Trouble
 from evokm_node.learning.memory import Memory
-from evokm_node.learning.online import OnlineModel
 from evokm_node.learning.prequential import Residuals
 from evokm_node.learning.readings.rest import Rest
 from evokm_node.learning.readings.samples import SampleFilter
 from evokm_node.learning.retuning.jobs import Job, Outcome
 from evokm_node.learning.retuning.retuning import Retuning
-from evokm_node.learning.rows import NUMBER, TIME, Layout, stamp
+from evokm_node.learning.rows import TIME, Layout
 from evokm_node.learning.settings import Learning
+from evokm_node.learning.succession import Succession
 from evokm_node.learning.tally import Tally
 from evokm_node.learning.versions import Versions
 from evokm_node.learning.window import Window
@@ -60,6 +59,7 @@ class Learner:
         parts = self._bank, tally, self.versions, self._retuning.abandon
         self._changes = Changes(layout, learning.hold, *parts)
         self._course = Course(self._changes, self._samples, learning)
+        self._succession = Succession(self._changes, self._course, self._samples)
 
     # Rows
 
@@ -128,7 +128,7 @@ class Learner:
         if reason is Reason.REQUEST:
             self._course.watch.flush()
         rows, names = context.window.rows, [channel.name for channel in layout.measured]
-        self._use(
+        self._succession.use(
             findings.mended(self.pipeline, rows[:, TIME], layout.x(rows)[:, : len(names)], names)
         )
         return self._retuning.start(
@@ -139,66 +139,10 @@ class Learner:
         )
 
     def finish(self, outcome: Outcome) -> None:
-        (challenge, figures), context = self._retuning.finish(outcome), self._bank.current
-        if outcome.false is not None:
-            false = np.isin(context.window.rows[:, NUMBER], outcome.false)
-            context.window.replace(context.window.rows[~false])
-            self._tally.dropped[Trouble.SPIKE.value] += int(false.sum())
-        if outcome.unloaded and challenge.base:
-            self._changes.reshaped(challenge.base, challenge.context, outcome.model, figures)
-            self._course.review.weigh()
-        elif challenge.context is not context:
-            self._tally.tell(events.JobCancelled(events.Kind.SEARCH, Reason.DRIFT))
-        elif figures["rule"] in (Rule.UNOPPOSED, Rule.BETTER):
-            if context.online is None:  # the rows that came meanwhile have not been judged
-                self._samples.ready.push(context.take(challenge.first), front=True)
-            if not outcome.builds and context.schedule.rows >= context.window.capacity:
-                context.prior = None  # its own rows cover what that knew
-            self._promote(outcome.model, challenge.first, **figures)
-            known = outcome.model.outputs.known(self.layout.y(context.window.rows)).all()
-            if known and context.schedule.owed is Reason.NEW_CLASS:
-                context.schedule.owed = None
-        elif online := context.online:
-            old = self.serving.describe() if self.serving else None
-            self._tally.tell(events.Refused(old=old, new=outcome.model.describe(), **figures))
-            if outcome.change:  # it came in new territory, and shows only now
-                number, sizes = outcome.change
-                rows = np.vstack([context.take(number), self._course.watch.clear()])
-                errors = Errors(sizes, {}, number, stamp(rows[0]))
-                model = corrections.loosened(online.model, 0.1)
-                self._changes.changed(model, Change(), context, rows, errors, "hidden change")
-                self._course.watch.clear()
-            else:
-                # Rows that it cannot learn may be those of a change, and must not pass for noise.
-                if (
-                    outcome.serving_noise is not None
-                    and challenge.reason is not Reason.NEW_TERRITORY
-                ):
-                    online.remeasure(outcome.serving_noise, self.layout.x(challenge.job.rows))
-                if online.anchors:
-                    online.anchor(self.layout, context.window.rows, context.heritage)
-        self.versions.serve()
+        self._succession.finish(outcome, *self._retuning.finish(outcome))
 
     def fail(self, cause: str, retry: bool) -> None:
         self._retuning.fail(cause, retry)
-
-    def _promote(self, model: Model, first: int, **figures: Any) -> None:
-        """Make `model` the context's. It serves once it has learned the rows from `first` on."""
-        context, old = self._bank.current, self._bank.current.online
-        self._use(self._samples.with_found(model.pipeline))
-        context.online, context.schedule.novel = OnlineModel(model, first), 0
-        context.noise = context.noise.succeeded()
-        if not (old and old.model.outputs.like(model.outputs)):
-            context.noise = Noise.of(len(model.outputs.owner))
-            self._samples.ready.push(self._course.watch.clear(), front=True)
-        self.versions.announce(**figures)
-
-    def _use(self, pipeline: Pipeline) -> None:
-        """Give the rows that are kept, and all later ones, these delays and mendings."""
-        if pipeline != self.pipeline:
-            self._samples.ready.push(self._course.watch.clear(), front=True)
-            windows = [context.window for context in self._bank.contexts]
-            self._tally.dropped["incomplete"] += self._samples.use(pipeline, windows)
 
     # Commands
 
@@ -259,7 +203,9 @@ class Learner:
             context.schedule.last_search = max(context.schedule.last_search, CORNER_ROWS)
         context.online = context.prior = None
         context.seconds = max(context.seconds, self._learning.hold)
-        self._promote(model, context.window.end, job=None, reason=reason, rule=Rule.ORDERED)
+        self._succession.promote(
+            model, context.window.end, job=None, reason=reason, rule=Rule.ORDERED
+        )
         context.noise, self.versions.rolled_back_to = (
             Noise.of(len(model.noise[0]), MEMORY),
             origin,
@@ -386,7 +332,7 @@ class Learner:
             samples.stream.recent, samples.stream.done, samples.stream.play = memory.stream
         wanted = samples.with_found(memory.pipeline)
         samples.stream.pipeline = dataclasses.replace(wanted, delays=memory.pipeline.delays)
-        self._use(wanted)
+        self._succession.use(wanted)
         versions.rolled_back_to, online = memory.rolled_back_to, self._bank.current.online
         versions.serving = memory.serving and dataclasses.replace(memory.serving, pipeline=wanted)
         if online and memory.serving and online.model.heads is memory.serving.heads:

@@ -8,7 +8,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.learning.changes import Changes
-from evokm_node.learning.constants import BRIEF, CLEAR_RATIO, MIN_ROWS, STEP
+from evokm_node.learning.constants import BRIEF, CLEAR_RATIO, GROWN, MIN_ROWS, STEP
 from evokm_node.learning.contexts import added
 from evokm_node.learning.diagnosis import standing
 from evokm_node.learning.diagnosis.frames import Frames
@@ -85,7 +85,8 @@ class Review:
             watch.freeze(channels, rows[: last + 1])
         elif (found := standing.silenced(watch.model, layout, rows, newest))[0]:
             watch.freeze(found[0], rows[: found[1] + 1])
-        elif (trail := watch.trail) and self._changes.tested:
+        elif trail := watch.trail:
             runs = standing.runs(layout, trail.rows[:, VALUES], watch.span)
-            if stuck := standing.contradicted(watch.model, trail.clock, layout.x(trail.rows), runs):
+            x, earlier = layout.x(trail.rows), layout.x(rows[-GROWN:])
+            if stuck := standing.contradicted(watch.model, trail.clock, x, runs, earlier):
                 watch.freeze(stuck, np.vstack([rows, trail.rows[-1:]]))

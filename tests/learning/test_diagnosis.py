@@ -160,6 +160,26 @@ def test_an_obstacle_stays_a_contact_and_is_never_served(force):
     assert 15 < np.linalg.norm(stream.events("contact_ended")[0]["force"]) < 35
 
 
+def test_standing_joints_do_not_narrow_std():
+    """Friction may hide any error there, so small ones say nothing of the noise."""
+    cell = Cell()
+    before, x = cell.stream.learner.serving.answer(cell.x[:300]).std, cell.x[:1500].copy()
+    x[:, [1, 2, 3]], x[:, [5, 6, 7, 9, 10, 11]] = x[0, [1, 2, 3]], 0
+    cell.x = x
+    cell.work(15)
+    ratios = cell.stream.learner.serving.answer(Cell().x[:300]).std / before
+    assert np.median(ratios, axis=0).min() > 0.75
+
+
+def test_a_loaded_model_knows_its_robots_rest():
+    (arm, commissioned_stream), stream = commissioned(), Stream(12, 4)
+    stream.learner.adopt(commissioned_stream.learner.serving, "test")
+    rng, pose = np.random.default_rng(0), arm.motion(1) * np.repeat([1, 0, 0], 4)
+    x = pose + rng.normal(0, 1e-4, (1000, 12))
+    stream.feed(x, arm.forces(pose) + rng.normal(0, 1e-3, (1000, 4)), np.arange(1000) / 100)
+    assert stream.status("rows") <= 150 and not stream.events("job_started")
+
+
 def test_friction_is_named_and_a_glitch_of_a_velocity_is_a_spike():
     cell = Cell()
     cell.x[50:550:50, 5] += 1

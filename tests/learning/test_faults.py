@@ -77,6 +77,16 @@ def test_a_frozen_channel_is_only_a_fault(seed, channels):
     assert stream.status("state") == "healthy" and stream.error(robot) < 1.5 * before
 
 
+def test_an_output_that_falls_silent_is_a_fault_where_no_error_raises_an_alarm():
+    (robot, tuned, _), stream = healthy(0), Stream(learning={"tolerance": 1000})
+    stream.learner.adopt(tuned.learner.serving, "test")
+    x, y = robot.move(200)
+    y[60:110, 0] = y[60, 0]
+    stream.feed(x, y)
+    assert faults_of(stream) == [("frozen", ["y1"])] and stream.events("fault_cleared")
+    assert not np.isin(stream.learner.rows()[:, 0], range(61, 110)).any()
+
+
 @pytest.mark.slow
 @seeds(2)
 def test_spikes_before_the_first_model(seed):

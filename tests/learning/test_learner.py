@@ -129,7 +129,8 @@ def test_rows_that_are_held_back_survive_a_restart(offset):
     other.settle()
     assert other.learner.rows()[-20:, 0].tolist() == [*range(5000, 5020)]
     other.feed(*robot.move(100))
-    assert sum(other.status("dropped").values()) == 20 and other.status("state") == "healthy"
+    assert not np.isin(other.learner.rows()[:, 0], range(5000, 5020)).any()
+    assert other.status("state") == "healthy" and other.learner.rows()[-1, 0] == 5119
 
 
 def test_contexts_survive_a_restart():

@@ -193,7 +193,7 @@ def test_a_derived_input_stays_with_its_column_when_inputs_are_reordered(tmp_pat
     inputs = "position.y,position.x,velocity.y,velocity.x"
     words = ["tune", str(path), "--inputs", inputs, "--derive", derive, "--outputs", "effort"]
     rows = reading.rows(args := build().parse_args(words), path)
-    pipeline = Pipeline.named(rows.inputs, **reading.features(args, rows))
+    pipeline = Pipeline.named(rows.inputs, **reading.features(args, rows.source))
     assert pipeline.names(rows.inputs) == [f"d_velocity.{joint}" for joint in joints]
     x, whole = pipeline(rows.t, rows.x, [None] * 4)
     np.testing.assert_allclose(np.median(x[whole, 4:], 0), [slopes[j] for j in joints], atol=1e-6)

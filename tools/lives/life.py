@@ -45,7 +45,8 @@ class Life:
         self.sensors = Sensors(body, body.outputs(self.workspace, Shape()).std(0), streams[3])
         self.path = work.draw(body, streams[4], self.imported)
         self.t = np.arange(0, self.path.seconds, 1 / self.sensors.rate)
-        self.states, self.stamps = self.path(self.t), self.sensors.stamps(self.t)
+        # A scan that begins with a leap must not leave one row behind, which would be a spike.
+        self.states, self.stamps = self.path(self.t + 1e-8), self.sensors.stamps(self.t)
 
         self.shapes, drawn = [Shape()] * len(self.t), self._draw_mishaps()
         for mishap in (m for m in drawn if m.kind in CHANGES):

@@ -97,8 +97,11 @@ def silenced(model: Model, layout: Layout, rows: Array, newest: int) -> tuple[li
     return [], 0
 
 
-def contradicted(model: Model, clock: Array, x: Array, run: Array) -> list[int]:
-    """A chain's inputs that have stood exactly, while their joint says that it moves."""
+def contradicted(model: Model, clock: Array, x: Array, run: Array, earlier: Array) -> list[int]:
+    """A chain's inputs that have stood exactly, while their joint says that it moves.
+
+    A young model may pair the wrong inputs, so the two must agree in the `earlier` inputs.
+    """
     found = []
     for term, _ in model.heads[0].machine.basis.terms(Chain)[:1]:
         chain, owners = opened(term, model.inputs.owner[None])
@@ -113,5 +116,10 @@ def contradicted(model: Model, clock: Array, x: Array, run: Array) -> list[int]:
                 slips[np.abs(slips).argmax()] = 0  # it may have been moved while no rows came
                 apart = np.abs(slips.cumsum()).max()
                 least = TRAVEL * max(1, clock[-1] - clock[-rows])
-                found += [int(pair[run[pair].argmax()])] * bool(apart > least)
+                moves, speeds = (
+                    np.diff(earlier[:, pair[0]]) * unit[0],
+                    earlier[1:, pair[1]] * unit[1],
+                )
+                agree = np.sign(moves * speeds).sum() > np.count_nonzero(moves * speeds) / 2
+                found += [int(pair[run[pair].argmax()])] * bool(agree and apart > least)
     return found

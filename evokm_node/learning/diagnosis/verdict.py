@@ -79,7 +79,8 @@ def verdict(hypotheses: Hypotheses, case: Circumstances) -> tuple[Explanation, b
     odds = max(contact, lasting.evidence) - nothing.evidence
     if odds > (-MARGIN if case.told else MARGIN) and (body or not case.lasted):
         # Where the model is unsure, small residuals do not show that the error has ended.
-        force = replace(force, plain=body or odds > EVIDENCE)  # a Gaussian errs in many ways
+        plain = force.evidence > nothing.evidence + MARGIN if body else odds > EVIDENCE
+        force = replace(force, plain=plain)  # a Gaussian errs in many ways
         return force, case.calm and not (changed and lasting.evidence > force.evidence - MARGIN)
     ignorant = odds < -MARGIN and nothing.evidence > hypotheses.anything().evidence
     return nothing, case.calm or (thawed and (case.lasted or ignorant))
