@@ -102,11 +102,10 @@ class Trail:
         return int(np.flatnonzero(np.append(True, small & (self.total <= 0)))[-1])
 
     def onset(self, noise: Density) -> int:
-        """The row from which the errors are plain, or nearer to their last size than to noise."""
+        """The row from which the errors are nearer to their last size than to noise."""
         size = np.log1p(((self.z / noise.scale) ** 2).mean(1))
         last = np.log1p(((self.smooth[-1] / noise.scale) ** 2).mean())
-        middle = min((last + np.log(2)) / 2, np.log1p(NORMAL))
-        return len(self) - 1 - int((size[::-1] - middle).cumsum().argmax())
+        return len(self) - 1 - int((size[::-1] - (last + np.log(2)) / 2).cumsum().argmax())
 
     def jumps(self, onset: int, noise: Density) -> bool:
         """Whether the error set in at once. One that the model makes grows as the robot moves."""
