@@ -32,6 +32,10 @@ def test_the_invariants_hold_at_their_rates(seeds):
     [
         pytest.param(2026, id="a wrong unit before the first motion", marks=pytest.mark.slow),
         pytest.param(2032, id="a scan steps as a wrong unit would", marks=pytest.mark.slow),
+        pytest.param(2118, id="an input freezes in a narrow job", marks=pytest.mark.long),
+        pytest.param(2157, id="only the challenger shows a step", marks=pytest.mark.long),
+        pytest.param(2184, id="a unit shrinks near zero", marks=pytest.mark.long),
+        pytest.param(2087, id="a young body's encoder freezes", marks=pytest.mark.long),
         pytest.param(2007, id="bunched stamps with rows missing", marks=pytest.mark.long),
         pytest.param(2048, id="a light joint that might pass for a slide", marks=pytest.mark.long),
         pytest.param(2055, id="a load is learned anew on a better body", marks=pytest.mark.long),

@@ -12,6 +12,7 @@ from evokm_node.machines.friction import opened
 from evokm_node.machines.model import Model
 
 LEAP = 0.05  # of a channel's range: more than a robot moves from one row to the next
+STEADY = 0.6  # of its last steps' mean: a joint that brakes has a smaller one among them
 TRAVEL = 0.04  # radians in each second, by which a position and its velocity must disagree
 
 
@@ -47,8 +48,10 @@ def throughout(
 def stopped_dead(column: Array, run: int) -> bool:
     """Whether it stood from full speed. A joint slows down first, and a frozen reading does not."""
     steps = np.diff(column[: len(column) - run + 1][-5:])
-    least = NORMAL * max(np.ptp(column[-run:]), np.abs(np.diff(steps)).max(initial=0))
-    return len(steps) == 4 and bool(np.abs(steps).min() > least)
+    if len(steps) < 4:
+        return False
+    steps *= np.sign(steps.sum())
+    return bool(steps.min() > max(NORMAL * np.ptp(column[-run:]), STEADY * steps.mean()))
 
 
 def fell_silent(column: Array, run: int) -> bool:

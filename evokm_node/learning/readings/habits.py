@@ -77,6 +77,12 @@ class Habits:
         outside = np.maximum(self.low - values, values - self.high)
         return np.asarray(outside / np.where(self.span > 0, self.span, self.magnitude))
 
+    def rescaled(self, paths: Array) -> Array:
+        """Where inputs (n, channels) step by about a unit's factor. Near zero that is no leap."""
+        old, new = paths[:-1], paths[1:]
+        alike = [np.abs(new / unit - old) < np.abs(old) / ROUGH for unit in UNITS]
+        return np.asarray(np.any(alike, 0) & (np.abs(old) > ROUGH * self.bend) & self.is_input)
+
     def other_unit(self, channel: int, path: Array) -> float:
         """The factor by which the readings after the first two continue those, or 1."""
         course = abs(2 * path[1] - path[0])

@@ -111,7 +111,8 @@ class ReadingFilter:
         return np.asarray((habits.beyond(values) > REACH) & (np.abs(values) >= self._periods))
 
     def _doubts(self, habits: Habits) -> Array:
-        leaps = np.abs(np.diff(self._paths(), 2, axis=0)) > habits.leap
+        paths = self._paths()
+        leaps = (np.abs(np.diff(paths, 2, axis=0)) > habits.leap) | habits.rescaled(paths[1:])
         doubts = leaps | self._far(habits) | (self.screen.broken > 0)
         return np.asarray(doubts & ~self._exempt & (self.screen.marks == Mark.OPEN))
 

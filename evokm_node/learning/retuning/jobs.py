@@ -112,7 +112,9 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
                     return outcome
         proposal = _search(job, rows, older, prior, progress)
         final = _refit(proposal, rows, job.tuning) if count < len(rows) else proposal
-        change = _change(final.model, job, rows) if champion else None
+        # No model can fit both sides of a change, so a step that only one shows is its own fault.
+        stepped = champion and _change(champion, job, rows)
+        change = _change(final.model, job, rows) if stepped else None
         false, found, noise = job.rows[_standing_out(final.model, rows), NUMBER], None, None
         model, evaluations = final.model, proposal.evaluations
         if champion:
