@@ -186,9 +186,7 @@ class Watch:
         # But no model is right at one row and far off at another in the same place.
         ways = np.abs(np.diff(self._layout.x(around.rows), axis=0))
         near = np.pad((ways <= standing.LEAP * self.span[: ways.shape[1]]).all(1), 1)
-        spikes = (
-            jumped.any(1) | (spikes & proven) | ((spikes | sharp) & (near[1:] | near[:-1])[own])
-        )
+        spikes = jumped.any(1) | (spikes & (proven | (near[1:] | near[:-1])[own]))
         self._tally.dropped[Trouble.SPIKE.value] += int(spikes.sum())
         return np.asarray(spikes)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from evokm_node.learning.constants import CORNER_ROWS
+from evokm_node.learning.constants import CORNER_ROWS, FIRST_BATCH
 from evokm_node.learning.events import Reason
 
 GROWTH, MIN_WAIT = 0.7, 100  # a search follows when the rows have grown by this share, and count
@@ -29,7 +29,9 @@ class Schedule:
         wait = max(MIN_WAIT, self.last_search * GROWTH) * self.back_off
         if self.rows + self.copies >= (self.last_search + wait if self.last_search else min_rows):
             return Reason.MORE_ROWS
-        if self.novel >= max(1.5 * MIN_WAIT, NOVEL * window) * self.novel_back_off:
+        # A model from elsewhere knows more than a few rows, which may be no more than a rest.
+        ripe = self.rows + self.copies >= min(self.last_search, FIRST_BATCH)
+        if ripe and self.novel >= max(1.5 * MIN_WAIT, NOVEL * window) * self.novel_back_off:
             return Reason.NEW_TERRITORY
         return None
 
