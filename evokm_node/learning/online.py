@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from evokm_node.arrays import Array, spaced
-from evokm_node.learning.retuning.anchors import ANCHORS, Anchors, Heritage
+from evokm_node.learning.retuning.anchors import ANCHORS, KEEP, Anchors, Heritage
 from evokm_node.learning.rows import NUMBER, Layout
 from evokm_node.machines.model import Model
 from evokm_node.tuning.fitness.problem import familiar_up_to
@@ -41,8 +41,11 @@ class OnlineModel:
         every = [anchors for own in reversed(self.anchors) for anchors in own]
         for anchors in filter(None, [*every, self._inherited]):
             model = anchors.held(model)
-        self.model = model
-        return model is not free
+        # No pull may have helped. No search could bring back what it inherited, so the rows wait.
+        harm = self._inherited.harm if self._inherited else None
+        if not (harm and (after := harm(model)) > KEEP and after > harm(self.model)):
+            self.model = model
+        return self.model is not free
 
     def anchor(self, layout: Layout, rows: Array, heritage: Heritage) -> None:
         """From now on, learning keeps what it knows. `rows` are those of its window."""

@@ -275,4 +275,4 @@ def test_the_first_motion_of_a_real_arm_is_no_fault(data, name):
 @pytest.mark.parametrize("robot", [*recordings.IMPORTS])
 def test_an_imported_model_is_no_worse_on_its_motion_after_another(data, robot):
     found = imported(*recordings.IMPORTS[robot]())
-    assert found["after"] < 1.2 * found["before"] and found["dropped"] <= 0.01
+    assert found["after"] < 1.1 * found["before"] and found["dropped"] <= 0.01

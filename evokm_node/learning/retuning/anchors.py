@@ -118,7 +118,13 @@ class Anchors:
 
     def harm(self, other: Model, least: float = 0.0) -> float:
         """The share that the other adds to the error, or to `least`, in the worst region."""
-        scores = other.scores(other.inputs.encode(self.x))
+        scores = np.empty((len(self.x), len(other.outputs.owner)))
+        for index, head in enumerate(other.heads):
+            scores[:, head.columns] = (
+                self._design(other, index) @ head.machine.weights
+                if head.fallback is None
+                else head.predict(other.inputs.encode(self.x))
+            )
         scores = self.model.outputs.rescaled(scores, other.outputs)
         return float(self._added(scores, slice(None), self.error.clip(least)).mean(1).max())
 
@@ -156,12 +162,14 @@ class Anchors:
     def held(self, other: Model) -> Model:
         """The other model, pulled back wherever it adds more than half of `KEEP` to the error.
 
-        It is the very same model if there is no such region.
+        It is the very same model if there is no such region, or if that would only spoil another.
         """
         heads = tuple(
             head for own in coupling.groups(other.heads) for head in self._held(other, own)
         )
-        return other if heads == other.heads else dataclasses.replace(other, heads=heads)
+        if heads == other.heads:
+            return other
+        return min(other, dataclasses.replace(other, heads=heads), key=self.harm)
 
     def _held(self, other: Model, group: range) -> Sequence[Head]:
         heads, pulls = [other.heads[i] for i in group], [self._pulls(other, i) for i in group]
@@ -181,9 +189,7 @@ class Anchors:
         """
         head, ours, theirs = other.heads[index], self.model.outputs, other.outputs
         machine, c = head.machine, head.columns
-        if self._designs.get(index, (None,))[0] is not machine.basis:
-            self._designs[index] = machine.basis, machine.basis(other.inputs.encode(self.x))
-        design, unit = self._designs[index][1], (theirs.scale / ours.scale)[c]
+        design, unit = self._design(other, index), (theirs.scale / ours.scale)[c]
         scores = design @ machine.weights * unit + ((theirs.mean - ours.mean) / ours.scale)[c]
         strayed = self._added(scores, c, allowed := KEEP / 2 * self.error[:, c]) > 1
         if strayed.any() and self.targets is None:
@@ -200,6 +206,12 @@ class Anchors:
             spread = (unit[own] * sure)[:, None] * design[rows] @ machine.root
             pulls[int(own)] = spread, -sure * moved[rows, own]
         return pulls
+
+    def _design(self, other: Model, index: int) -> Array:
+        basis = other.heads[index].machine.basis
+        if self._designs.get(index, (None,))[0] is not basis:
+            self._designs[index] = basis, basis(other.inputs.encode(self.x))
+        return self._designs[index][1]
 
     def _added(self, scores: Array, columns: Array | slice, unit: Array) -> Array:
         """(regions, columns): what these scores add to the mean squared error, in `unit`s.

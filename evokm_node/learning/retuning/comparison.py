@@ -73,6 +73,8 @@ def step(model: Model, z: Array, targets: Array) -> tuple[int, Array] | None:
         return None
     residuals = targets - model.scores(z)
     usual = np.median(np.abs(residuals), axis=0) + 1e-100
+    bound = np.sqrt(2 * model.sticking(z))  # a standing joint's friction may be anything up to it
+    residuals -= residuals.clip(-bound, bound)
     errors = np.clip(residuals / usual, -(NORMAL**2), NORMAL**2)
     errors -= errors.mean(0)
     before = np.arange(1, n)[:, None]

@@ -115,7 +115,7 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
         # No model can fit both sides of a change, so a step that only one shows is its own fault.
         stepped = champion and _change(champion, job, rows)
         change = _change(final.model, job, rows) if stepped else None
-        false, found, noise = job.rows[_standing_out(final.model, rows), NUMBER], None, None
+        found, noise = None, None
         model, evaluations = final.model, proposal.evaluations
         if champion:
             rival, refitted, unaware = _Proposal(champion, None, prior, choice=REFITTED), None, None
@@ -134,6 +134,10 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
             on_folds = final.cv_error, refitted.cv_error if refitted else None
             model, found = contest.judge(proposal.model, final.model, trials[1], on_folds)
             noise = refitted.model.noise if refitted and not contest.knows_more else None
+        better = (
+            champion if champion and found and found.champion < found.challenger else final.model
+        )
+        false = job.rows[_standing_out(better, rows), NUMBER]
     story = final.cv_error, evaluations, proposal.choice
     return Outcome(model, *story, change, found, noise, false, final.prior is not None)
 
