@@ -54,13 +54,15 @@ class Search:
         sensed, axes = list[Scored](), list[Scored]()
         kept = self._held_up(warm) if warm else None
         # The order of its joints may date from rows that hardly showed one.
-        if self.shared and not (kept and (not torques or kept.fitness < 2 * np.log(USUAL_ERROR))):
+        if kept and torques and kept.fitness > 2 * np.log(USUAL_ERROR):
             axes = self._axes(self.separate, self._founders(), SEPARATE_AXES)
         if kept and not (axes and self._outdone(kept.individual, axes[0])):
             return kept.individual
         if self.sensors:
             founders = [self._sensed()] + ([warm] if warm and not torques else [])
             sensed = self._axes(self.separate, founders, 0)
+        if self.shared and not axes:
+            axes = self._axes(self.separate, self._founders(), SEPARATE_AXES)
         if sensed and not (axes and sensed[0].fitness > axes[0].fitness + HOPELESS):
             sensed = self._whole(self.separate, [one for _, one in sensed], SENSOR)
         if not axes or (sensed and sensed[0].fitness < axes[0].fitness - 4 * HOPELESS):

@@ -42,7 +42,7 @@ class OnlineModel:
         for anchors in filter(None, [*every, self._inherited]):
             model = anchors.held(model)
         # No pull may have helped. No search could bring back what it inherited, so the rows wait.
-        harm = self._inherited.harm if self._inherited else None
+        harm = self._inherited.harm if self._inherited and model.shared else None
         if not (harm and (after := harm(model)) > KEEP and after > harm(self.model)):
             self.model = model
         return self.model is not free

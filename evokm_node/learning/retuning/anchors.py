@@ -169,7 +169,9 @@ class Anchors:
         )
         if heads == other.heads:
             return other
-        return min(other, dataclasses.replace(other, heads=heads), key=self.harm)
+        pulled = dataclasses.replace(other, heads=heads)
+        # A body's outputs share their weights, so a pull on one may throw the others far off.
+        return min(other, pulled, key=self.harm) if other.shared else pulled
 
     def _held(self, other: Model, group: range) -> Sequence[Head]:
         heads, pulls = [other.heads[i] for i in group], [self._pulls(other, i) for i in group]

@@ -99,9 +99,9 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
     prior = prior if prior and prior.model.outputs.known(rows.y).all() else None
     older, variance = rows.part(slice(count)), np.where(rows.y.var(0) > 0, rows.y.var(0), 1.0)
 
-    def losses(model: Model) -> Array:
+    def losses(model: Model, newest: int = job.held) -> Array:
         own = rows.aligned_for(model)
-        return comparison.losses(model, own.x[-job.held :], own.y[-job.held :], variance)
+        return comparison.losses(model, own.x[-newest:], own.y[-newest:], variance)
 
     with threadpool_limits(1), np.errstate(all="ignore"):
         if champion and job.unloaded:
@@ -112,9 +112,11 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
                     return outcome
         proposal = _search(job, rows, older, prior, progress)
         final = _refit(proposal, rows, job.tuning) if count < len(rows) else proposal
-        # No model can fit both sides of a change, so a step that only one shows is its own fault.
-        stepped = champion and _change(champion, job, rows)
-        change = _change(final.model, job, rows) if stepped else None
+        change = _change(final.model, job, rows) if champion else None
+        # No model can fit both sides of a change. If one does, the step is the other's own fault.
+        if change and champion:
+            ours, theirs = (losses(own, len(rows)).mean() for own in (final.model, champion))
+            change = None if theirs < CLEAR_RATIO * ours else change
         found, noise = None, None
         model, evaluations = final.model, proposal.evaluations
         if champion:
