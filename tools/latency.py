@@ -86,7 +86,7 @@ def one_core() -> Iterator[None]:
 
 def serving(folder: Path, model: Model) -> dict[str, object]:
     """A mapping's configuration."""
-    model.save(path := folder / f"{id(model)}.evokm")
+    model.save(path := folder / f"{len([*folder.iterdir()])}.evokm")
     sides = {"inputs": model.inputs.channels, "outputs": model.outputs.channels}
     named = {k: [{"name": c.name, "period": c.period} for c in side] for k, side in sides.items()}
     named["inputs"] = named["inputs"][: len(model.measured)]
