@@ -21,6 +21,7 @@ from evokm_node.machines.head import Head
 from evokm_node.machines.lssvm import Basis
 
 FRICTION = np.r_[drive.VISCOUS, drive.DIRECTION : drive.FEATURES]  # of a drive's features
+SHOWN = 3.0  # standard deviations from zero, beyond which the rows show a term
 NO_BODY = (
     "this model has no body. That needs joint torques for which the tuner has chosen "
     "a chain; tune a chain from version 0.1.0 again"
@@ -55,25 +56,27 @@ class Mechanics:
         if not (s := heads[0].shared):
             raise EvokmError(NO_BODY)
         chains = [chain for head in heads if (chain := coupling.chain_of(head.machine.basis))]
-        mean, root = np.empty(s + len(heads)), np.zeros((s + len(heads),) * 2)
-        spreads = np.empty(len(heads))
+        p, kinds = len(heads), [drive.ROTOR, drive.SPRING, drive.OFFSET]
+        mean, root, spreads = np.empty(s + 3 * p), np.zeros((s + 3 * p,) * 2), np.empty(p)
         for j, head in enumerate(heads):
             machine, [(term, own), *_] = head.machine, head.machine.basis.terms(Drive)
             *_, atom = term.walk()
             assert isinstance(atom, Drive)
-            rotor, unit = own[drive.ROTOR], machine.C**-0.5
-            mean[:s], mean[s + j] = machine.weights[:s, 0], machine.weights[rotor, 0]
-            root[np.r_[:s, s + j], :s] = unit * machine.root[np.r_[:s, rotor], :s]
-            root[s + j, s + j] = unit * np.linalg.norm(machine.root[rotor, s:])
+            places, unit = s + j + p * np.arange(3), machine.C**-0.5
+            ours, theirs = np.r_[:s, places], np.r_[:s, own[kinds]]
+            mean[ours], root[ours, :s] = machine.weights[theirs, 0], unit * machine.root[theirs, :s]
+            private = np.asarray(np.linalg.qr(machine.root[own[kinds], s:].T, mode="r")).T
+            root[np.ix_(places, places)] = unit * private
             spreads[j] = factor(term) * atom.spreads[drive.ROTOR]
-        found, chain = plausible(mean, root, s // 10), chains[0]
+        # Over a small range a link's weight looks like a spring and an offset, which are far rarer.
+        found, chain = plausible(*_unless_shown(mean, root, s + p), s // 10), chains[0]
         joints = np.array([int(own.joint or 0) - 1 for own in chains])
         factors = np.array([own.gain for own in chains]) * outputs.scale
         numbers, rotors = (
             chain.spread * found[:s].reshape(-1, 10),
             spreads * found[s:] * outputs.scale,
         )
-        return cls(heads, outputs, chain, joints, factors, numbers, rotors, root)
+        return cls(heads, outputs, chain, joints, factors, numbers, rotors, root[: s + p, : s + p])
 
     @property
     def surges(self) -> Array:
@@ -98,6 +101,15 @@ class Mechanics:
         friction = np.array([_friction(head, z) for head in self.heads]) * self.outputs.scale
         rest = y - mass @ (state[2, :, 0] / units) - moving[:, 0] - gravity - friction
         return Terms(mass * self.surges, moving[:, 0], gravity, friction, rest)
+
+
+def _unless_shown(mean: Array, root: Array, count: int) -> tuple[Array, Array]:
+    """The posterior of the first so many numbers, given zero for each other that may be zero."""
+    for k in range(count, len(mean)):
+        if mean[k] ** 2 < SHOWN**2 * (variance := root[k] @ root[k]):
+            gain = root @ root[k] / variance
+            mean, root = mean - gain * mean[k], root - np.outer(gain, root[k])
+    return mean[:count], root[:count]
 
 
 def friction_places(basis: Basis) -> Array:

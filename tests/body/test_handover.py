@@ -322,3 +322,15 @@ def handed_over(arm, body, tmp_path):
     facts = body(encode(model), "-o", path := tmp_path / "arm.urdf", "--json")["urdf"]
     mass = relative(found, [upper + np.triu(upper, 1).T for upper in truth])
     return mass, max(errors(path, arm, facts)[:2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("reach", "stiffness", "off"), [(0.4, 0, 0.04), (1.5, 2, 0.2)])
+def test_gravity_is_the_whole_weight_and_no_spring(reach, stiffness, off):
+    arm, rng = Arm(3, 3), np.random.default_rng(0)
+    x = arm.motion(3000) * np.tile([1, reach, 1], 3)
+    y = arm.forces(x) + np.outer(x[:, 1], [0, stiffness, 0])
+    model = tune(x, y + rng.normal(0, 0.2, y.shape), workers=1).model
+    poses = np.pad(x[::300, :3] + np.outer(rng.choice([-1, 1], 10), [0, 1, 0]), ((0, 0), (0, 6)))
+    found = [model.terms(pose).gravity for pose in poses]
+    np.testing.assert_allclose(found, arm.forces(poses), atol=off)
