@@ -153,7 +153,7 @@ def test_alphabetical(peer, bridge, nodes, spawn, data):
     clients, errors = {name: node.client(name) for name in orders}, {}
     peer.until(lambda: not out.get_subscription_count())
     bridge(node)
-    peer.matched(out)
+    peer.until(lambda: out.get_subscription_count() == len(clients))  # each mapping has its own
     for at, message in enumerate(messages, 1):
         out.publish(message)
         for client in clients.values() if at % 200 == 0 or at == len(messages) else ():
