@@ -19,6 +19,7 @@ from evokm_node.body.evolution import (
     Evolution,
     Scored,
     Stage,
+    fittest,
     squared,
     upright,
 )
@@ -64,7 +65,7 @@ class Search:
         if self.shared and not axes:
             axes = self._axes(self.separate, self._founders(), SEPARATE_AXES)
         if sensed and not (axes and sensed[0].fitness > axes[0].fitness + HOPELESS):
-            sensed = self._whole(self.separate, [one for _, one in sensed], SENSOR)
+            sensed = self._beyond_sensor(sensed)
         if not axes or (sensed and sensed[0].fitness < axes[0].fitness - 4 * HOPELESS):
             return sensed[0].individual
         assert self.shared
@@ -165,11 +166,20 @@ class Search:
         guess = Individual(body, self.motion.angle, sensor - 1, crooked=True)
         return guess if self.shared else self.separate.refined(guess, STEPS)
 
-    def _axes(self, evidence: Evidence, founders: list[Individual], patience: int) -> list[Scored]:
+    def _beyond_sensor(self, guesses: list[Scored]) -> list[Scored]:
+        """Weight shows only the axes before a sensor. Those after it get a search of their own."""
+        founders, joints = [one for _, one in guesses], self.motion.joints
+        found = self._whole(self.separate, founders, SENSOR)
+        if beyond := (joints - 1 - (found[0].individual.sensor or 0)) / joints:
+            axes = self._axes(self.separate, founders, beyond * 2 * SEPARATE_AXES)
+            found += self._whole(self.separate, [one for _, one in axes], beyond * WHOLE)
+        return fittest(found)
+
+    def _axes(self, evidence: Evidence, founders: list[Individual], patience: float) -> list[Scored]:
         evolution = Evolution(evidence, self.rng, self.sensors)
         return self.run(evidence, evolution.axes(founders, self._effort * patience))
 
-    def _whole(self, evidence: Evidence, founders: list[Individual], patience: int) -> list[Scored]:
+    def _whole(self, evidence: Evidence, founders: list[Individual], patience: float) -> list[Scored]:
         evolution = Evolution(evidence, self.rng, self.sensors)
         return self.run(evidence, evolution.whole(founders, self._effort * patience))
 
