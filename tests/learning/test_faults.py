@@ -141,6 +141,17 @@ def test_inputs_in_another_unit_are_a_fault_for_as_long_as_they_last(seed, unit)
     assert 150 <= stream.status("dropped")["out_of_range"] < 175
 
 
+@seeds(3)
+def test_an_output_takes_another_unit_as_it_sets_off_from_zero(seed):
+    t, stream = np.arange(900) / 50, Stream(1, 1, learning={"min_rows": 1000})
+    x = np.sin(np.pi * t / 2)[:, None]
+    y = x**2 + np.random.default_rng(seed).normal(0, 0.002, x.shape)
+    y[600:750] *= 1000
+    stream.feed(x, y, t)
+    assert faults_of(stream) == [("out_of_range", ["y1"])]
+    assert len(rows := stream.learner.rows()) > 700 and np.abs(rows[:, -1]).max() < 5
+
+
 def test_two_broken_channels_are_each_named_and_cleared_on_their_own():
     robot, stream, _ = healthy(0)
     x, y = robot.move(700)

@@ -30,11 +30,12 @@ class Habits:
     step: Array  # the least that its mean step has been over a block
     speed: Array  # the most that its usual step has been
     bend: Array  # and its usual bend
+    tremble: Array  # and its median bend, which no leaps or outliers have raised
 
     @classmethod
     def of(cls, is_input: Array, values: Array) -> Habits:
         zeros = np.zeros(len(is_input))
-        habits = cls(is_input, values.min(0), values.max(0), zeros + np.inf, zeros, zeros)
+        habits = cls(is_input, values.min(0), values.max(0), zeros + np.inf, *[zeros] * 3)
         habits.note_block(values)
         return habits
 
@@ -50,6 +51,7 @@ class Habits:
         if len(bends) >= 4:  # one wrong reading makes up to three large ones
             self.speed = np.maximum(self.speed, np.sort(steps, axis=0)[-4])
             self.bend = np.maximum(self.bend, np.sort(bends, axis=0)[-4])
+            self.tremble = np.maximum(self.tremble, np.median(bends, axis=0))
 
     @property
     def span(self) -> Array:
@@ -66,6 +68,11 @@ class Habits:
     def travelled(self) -> Array:
         """Whether its range is that of a motion, and not merely of its noise or its levels."""
         return np.asarray(self.span > LIVELY * self.step)
+
+    @property
+    def known(self) -> Array:
+        """A channel that is slight beside its fellows may have far more to show."""
+        return np.asarray(self.travelled & (ROUGH * self.span > self.magnitude))
 
     @property
     def leap(self) -> Array:
@@ -95,6 +102,12 @@ class Habits:
                 return unit
         return 1.0
 
+    def amplified(self, channel: int, values: Array) -> bool:
+        """Another unit multiplies the noise too, which shows even where the reading is small."""
+        noise = min(float(np.median(np.abs(np.diff(values, order)))) for order in (2, 3))
+        usual = max(self.tremble[channel], self.step[channel])
+        return bool(self.known[channel] and noise > ROUGH**2 * usual > 0)
+
     def possible(self, channel: int, path: Array, seam: bool) -> bool:
         """Whether a robot could have given these readings, of which the first two are believed.
 
@@ -102,14 +115,14 @@ class Habits:
         """
         steps, bends = np.abs(np.diff(path[2:])), np.abs(np.diff(path, 2))
         span, magnitude = self.span[channel], self.magnitude[channel]
-        # A channel that is slight beside its fellows may have far more to show.
-        known = self.travelled[channel] and ROUGH * span > magnitude
+        known = self.known[channel]
         jolts = known and bends[:2].max() > NORMAL * bends[2:].max()
+        outside = max(self.low[channel] - path.min(), path.max() - self.high[channel])
+        if not seam and outside > span and self.amplified(channel, path[2:]):
+            return False
         if bends.max() < np.ptp(path) / 2 and not jolts:  # it has passed through the points between
             return True
-        outside = max(self.low[channel] - path.min(), path.max() - self.high[channel])
-        tremble, is_input = np.median(bends[2:]), self.is_input[channel]
-        rough = tremble > ROUGH * self.bend[channel]
+        is_input, rough = self.is_input[channel], np.median(bends[2:]) > ROUGH * self.bend[channel]
         if outside > REACH * magnitude:  # then only a sensor that has kept its noise is believed
             most = (0 if is_input else ABSURD) if known else UNBOUNDED
             return bool(outside < most * magnitude and bends[2:].any() and not rough)

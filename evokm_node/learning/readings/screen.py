@@ -22,7 +22,7 @@ from evokm_node.tuning.preparation import wild_rows
 WARM_UP = 40  # rows that set each channel's first range
 BURST = 25  # rows after which a reading in doubt is no spike, or a broken channel is sound
 CALM = 3  # readings that show a channel to be on a course: the fewest that have a bend
-BRIEF = 2  # the longest spike that stays near the range
+SPIKE = 2  # the longest spike that stays near the range
 
 
 class Mark(IntEnum):
@@ -89,7 +89,7 @@ class ReadingFilter:
             habits.low, habits.high = self._expected
             believed = habits.beyond(values).max(0) <= REACH
             habits.step, habits.speed = np.zeros(len(believed)), believed * habits.speed
-            habits.bend = believed * habits.bend
+            habits.bend, habits.tremble = believed * habits.bend, believed * habits.tremble
         else:
             screen.marks[: len(values)] = np.where(wild, Mark.SPIKE, Mark.GOOD)
         screen.last = np.clip(values[[0, 0]], habits.low, habits.high)
@@ -155,7 +155,7 @@ class ReadingFilter:
         gross = away[0] > max(least, REACH * habits.bend[c])
         # Whatever leaps back onto its course was never away. Near the range it must be at once.
         absurd = habits.travelled[c] or away[0] > REACH * habits.magnitude[c]
-        longest = BURST if far[0] and absurd else BRIEF * (gross or far[0])
+        longest = BURST if far[0] and absurd else SPIKE * (gross or far[0])
         for at in range(1, min(longest, len(values) - CALM) + 1):
             after = away[at : at + CALM].max()
             if np.isinf(leap):  # it has no course, only a range
@@ -196,8 +196,9 @@ class ReadingFilter:
             return [(mark, _leading(~near))]
         if (run := _leading(near)) < BURST:
             return [(mark, run)] if run < len(near) else []
-        if max(abs(np.diff(values[:3], 2)[0]), trembling(values[:BURST])) > max(
-            habits.leap[c], habits.span[c] / REACH
+        bend = max(abs(np.diff(values[:3], 2)[0]), trembling(values[:BURST]))
+        if bend > max(habits.leap[c], habits.span[c] / REACH) or habits.amplified(
+            c, values[:BURST]
         ):
             return [(mark, 1)]
         # A wrong unit looks right near zero. Its end shows as a leap, unless that is near zero too.

@@ -47,7 +47,7 @@ _CONTEXT = ("number", "name", "parent", "fitted", "seconds", "versions", "herita
 _SINCE_FORMAT_2: Record = {"bound": False, "dead": (), "held": 0.0}
 _NOISE = ("rowwise", "slow", "widths", "seconds", "weight", "proven")
 _CHANGE = ("channel", "size", "std", "centre", "trend")
-_HABITS = ("is_input", "low", "high", "step", "speed", "bend")
+_HABITS = ("is_input", "low", "high", "step", "speed", "bend", "tremble")
 
 
 def from_model(model: Model | None) -> Record | None:
