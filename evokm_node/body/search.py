@@ -175,11 +175,15 @@ class Search:
             found += self._whole(self.separate, [one for _, one in axes], beyond * WHOLE)
         return fittest(found)
 
-    def _axes(self, evidence: Evidence, founders: list[Individual], patience: float) -> list[Scored]:
+    def _axes(
+        self, evidence: Evidence, founders: list[Individual], patience: float
+    ) -> list[Scored]:
         evolution = Evolution(evidence, self.rng, self.sensors)
         return self.run(evidence, evolution.axes(founders, self._effort * patience))
 
-    def _whole(self, evidence: Evidence, founders: list[Individual], patience: float) -> list[Scored]:
+    def _whole(
+        self, evidence: Evidence, founders: list[Individual], patience: float
+    ) -> list[Scored]:
         evolution = Evolution(evidence, self.rng, self.sensors)
         return self.run(evidence, evolution.whole(founders, self._effort * patience))
 

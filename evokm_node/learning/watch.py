@@ -17,23 +17,24 @@ from evokm_node.learning.constants import (
     EVIDENCE,
     GROWN,
     MIN_ROWS,
-    NORMAL,
     STEP,
 )
 from evokm_node.learning.contexts import EARLIER
-from evokm_node.learning.diagnosis import standing
+from evokm_node.learning.diagnosis import spikes, standing
 from evokm_node.learning.diagnosis.frames import Frames
 from evokm_node.learning.diagnosis.hypotheses import Explanation, Hypotheses, Kind
-from evokm_node.learning.diagnosis.noise import PROVEN, Scored, medians
+from evokm_node.learning.diagnosis.noise import PROVEN, Scored
 from evokm_node.learning.diagnosis.trail import Trail
 from evokm_node.learning.diagnosis.verdict import Circumstances, verdict
 from evokm_node.learning.events import Cause, Errors, Reason, Trouble
 from evokm_node.learning.prequential import errors_of
 from evokm_node.learning.readings.faults import Faults
+from evokm_node.learning.readings.screen import SPIKE
 from evokm_node.learning.rows import NUMBER, TIME, VALUES, spaced_out, stamp
 from evokm_node.machines.model import Model
 
-LONGEST = 10.0  # seconds of an error that are weighed together
+LONGEST = 10.0  # seconds of an error that are held back
+RECENT = 3.0  # and that are weighed, since one cause may have followed another
 
 
 @dataclass
@@ -102,7 +103,8 @@ class Watch:
             # Only a proven model can tell a slow change from its own ignorance, by waiting.
             patience = np.inf if self._bank.current.proven else CORRELATION
             overdue = self.held.at(new.clock[-1] - patience)
-            self._release(max(self.held.settled(self.noise), overdue))
+            decided = len(self.trail) - self._first - spikes.undecided(self.trail.errors)
+            self._release(max(0, min(decided, max(self.held.settled(self.noise), overdue))))
         if stops[len(new) - 1] and len(self.held):
             if not episode:
                 self._release(self.held.onset(self.noise))
@@ -128,12 +130,12 @@ class Watch:
         self.trail, self._first = self.trail[cut:], self._first - cut
 
     def _rival(self, scored: Scored) -> Array:
-        """A young context is too unsure to notice a return, so its parent is asked too."""
+        """Where a context is too unsure to notice a return, its parent is asked too."""
         context, noise = self._bank.current, self.noise
-        young = context.change and context.schedule.rows < GROWN
+        unsure = context.change and (context.schedule.rows < GROWN or scored.novel.any())
         model = (
             self._bank.others().get(EARLIER if context.earlier else context.parent)
-            if young
+            if unsure
             else None
         )
         if model is None:
@@ -156,7 +158,8 @@ class Watch:
             return
         context, first = self._bank.current, self._first
         own, self._first = self.trail[first : first + count], first + count
-        if (np.abs(own.z) > self.noise.limit * self.noise.scale).any() or _sharp(own.z).any():
+        large = (np.abs(own.z) > self.noise.limit * self.noise.scale).any()
+        if large or spikes.sharp(self._around(first, count).errors).any():
             own = own[~self._spikes(first, count)]
         self._healthy.append(own)
         room = context.schedule.rows + own.moving.cumsum() <= context.window.capacity
@@ -168,27 +171,16 @@ class Watch:
 
     def _spikes(self, first: int, count: int) -> Array:
         """Which of these rows are outliers. One whose reading has jumped is a fault of that."""
-        start = max(0, first - 2 * MIN_ROWS)
-        around, own = (
-            self.trail[start : first + count + 2],
-            slice(first - start, first - start + count),
-        )
-        outputs, values = self.model.outputs, around.rows[:, VALUES][:, self._layout.places]
-        spikes = (around.outliers(self.noise) & ~outputs.is_class).any(1)[own]
-        # Where the model is unsure, even a false reading lies within its deviation.
-        sharp = (_sharp(around.z) & ~outputs.is_class).any(1)[own]
-        usual = np.quantile(np.abs(np.diff(values, axis=0, prepend=0)), 0.7, axis=0) + 1e-100
-        jumped = (np.abs(values - medians(values)) > 2 * NORMAL * usual)[own]
-        jumped &= (spikes | sharp)[:, None]
-        self._faults.blip(self._layout.places, jumped, around.rows[own, NUMBER])
-        # Unless a reading has jumped, the fault may be that of a model that is young or astray.
+        around, own = self._around(first, count), min(first, spikes.BEFORE) + np.arange(count)
         proven = self._novel < PROVEN <= self._bank.current.noise.proven
-        # But no model is right at one row and far off at another in the same place.
-        ways = np.abs(np.diff(self._layout.x(around.rows), axis=0))
-        near = np.pad((ways <= standing.LEAP * self.span[: ways.shape[1]]).all(1), 1)
-        spikes = jumped.any(1) | (spikes & (proven | (near[1:] | near[:-1])[own]))
-        self._tally.dropped[Trouble.SPIKE.value] += int(spikes.sum())
-        return np.asarray(spikes)
+        numeric = ~self.model.outputs.is_class
+        false, jumped = spikes.find(around, self.noise, self._layout, numeric, self.span, proven)
+        self._faults.blip(self._layout.places, jumped[own], around.rows[own, NUMBER])
+        self._tally.dropped[Trouble.SPIKE.value] += int(false[own].sum())
+        return np.asarray(false[own])
+
+    def _around(self, first: int, count: int) -> Trail:
+        return self.trail[max(0, first - spikes.BEFORE) : first + count + spikes.AFTER]
 
     def _drop(self, count: int, reason: str) -> None:
         self._tally.dropped[reason] += count
@@ -220,10 +212,12 @@ class Watch:
         episode.due = now + float(np.clip(seconds / 3, BRIEF, 2 * CORRELATION))
         episode.due = min(episode.due, episode.began + hold if seconds < hold - 1e-6 else np.inf)
         erring = held[: len(held) - quiet * calm]
-        length = float(erring.steps[self.noise.surprise(erring.z, smoothed=False) > 0].sum())
+        wrong = erring.steps[self.noise.surprise(erring.z, smoothed=False) > 0]
+        length = float(wrong.sum()) * (len(wrong) > SPIKE)
         # A change takes a moment to set in, and jolts the robot. No hypothesis describes that.
         moment = 0 if calm else np.clip(seconds - 2 * BRIEF, 0, min(seconds / 2, CORRELATION))
         passed = min(held.at(episode.began + moment), len(erring) // 2)
+        passed = max(passed, erring.at(erring.clock[-1] - RECENT))
         hypotheses = self._hypotheses(passed, len(erring))
         values = self.trail.rows[:, VALUES]
         runs = standing.runs(self._layout, values, self.span)
@@ -240,6 +234,7 @@ class Watch:
             seconds > 4 * BRIEF and len(held) > MIN_ROWS * 0.7,
             self.announced > 0,
             self._tally.bound,
+            self._changes.on_probation(self._bank.current),
             bool(episode.told),
             self._bank.current.proven and not novel,
             bool(hypotheses.tools) and not base.proven and (novel or base.noise.seconds < PROVEN),
@@ -336,14 +331,3 @@ class Watch:
         self._tally.dropped[Trouble.FROZEN.value] += count
         self._faults.freeze(channels, rows[-1, VALUES][channels], count, since)
         self.clear()
-
-
-def _sharp(z: Array) -> Array:
-    """(n, f): the errors that stand far out from the steps between those around them."""
-    found = np.zeros(z.shape, bool)
-    if len(z) >= MIN_ROWS:
-        steps = np.sort(np.abs(np.diff(z, axis=0)), axis=0)
-        least = NORMAL**2 * steps[int(0.7 * len(steps))] + 1e-9
-        if (steps[-1] > least).any():
-            found[2:-2] = (np.abs(z - medians(z)) > least)[2:-2]
-    return found

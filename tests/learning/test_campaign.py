@@ -32,6 +32,8 @@ def test_the_invariants_hold_at_their_rates(seeds):
     [
         pytest.param(2026, id="a wrong unit before the first motion", marks=pytest.mark.slow),
         pytest.param(2032, id="a scan steps as a wrong unit would", marks=pytest.mark.slow),
+        pytest.param(4068, id="false detections in new territory", marks=pytest.mark.long),
+        pytest.param(4014, id="a change behind an obstacle", marks=pytest.mark.long),
         pytest.param(2118, id="an input freezes in a narrow job", marks=pytest.mark.long),
         pytest.param(2157, id="only the challenger shows a step", marks=pytest.mark.long),
         pytest.param(2184, id="a unit shrinks near zero", marks=pytest.mark.long),

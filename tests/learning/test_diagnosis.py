@@ -3,12 +3,12 @@
 import numpy as np
 import pinocchio as pin
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from arms import Arm
 from evokm_node import EvokmError, tune
 from evokm_node.learning.constants import EVIDENCE
-from evokm_node.learning.diagnosis.frames import SCALES, Frames
+from evokm_node.learning.diagnosis.frames import SCALES, USUAL, Frames
 from evokm_node.learning.diagnosis.noise import Noise
 from evokm_node.machines.model_file import decode, encode
 from evokm_node.simulation.robot import DAMAGES, NOISE
@@ -22,14 +22,15 @@ def test_the_evidence_is_the_density_of_students_t(model, robot):
     layout, (x, y) = Stream().learner.layout, robot.move(60)
     t, density = np.arange(60) / 50, Noise.of(3, 10).tested(1.0)
     frames = Frames(model, layout, density, np.column_stack([t, t, t, t, x, y + 1]), slice(10, 60))
-    features = np.random.default_rng(0).normal(size=(len(frames.rows), 3, 4)) + 1
+    features = np.random.default_rng(0).normal(1e-3, 1e-3, (len(frames.rows), 3, 4))
     b, r = frames.framed(features), frames.framed(frames.scored.residuals[..., None])[:, 0]
     noise = density.covariance(frames._mean, frames._motion, frames.columns)
 
     def log(scale):
         return stats.multivariate_t(shape=noise + scale**2 * b @ b.T, df=density.freedom).logpdf(r)
 
-    expected = np.logaddexp.reduce([*map(log, SCALES)]) - np.log(len(SCALES)) - log(0)
+    odds = np.minimum(1, USUAL / SCALES)
+    expected = special.logsumexp([*map(log, SCALES)], b=odds / odds.sum()) - log(0)
     nothing = frames.plain(frames.scored.residuals, frames.std)
     assert frames.fit(features).evidence - nothing == pytest.approx(expected, abs=1e-6)
     assert frames.fit_gram(b @ b.T).evidence - nothing == pytest.approx(expected, abs=1e-6)
@@ -68,6 +69,19 @@ def test_reaching_with_false_detections_is_told_what_changed(seed, cause, channe
     [drift] = stream.events("drift")
     assert (drift["cause"], drift["channel"]) == (cause, channel) and error() < 0.03 * caused
     assert drift["size"] == pytest.approx(size, rel=0.1) and 0 < drift["size_std"] < 0.1 * size
+
+
+@seeds(2)
+def test_no_error_is_so_large_that_it_passes_for_ignorance(seed):
+    model, robot = (story := healthy(seed))[1].learner.serving, story[0]
+    stream = Stream(outputs=[{"name": f"y{n}", "limits": [-1e6, 1e6]} for n in (1, 2, 3)])
+    stream.learner.adopt(model, "loaded")
+    for gain, rows in ((1, 200), (1000, 300), (1, 200)):
+        x, y = robot.move(rows)
+        stream.feed(x, y * [gain, 1, 1])
+    there, back = stream.events("drift")
+    assert (there["cause"], there["size"]) == ("output_gain", pytest.approx(999, rel=0.05))
+    assert back["context"] == 1 and stream.error(robot) < 1.5 * story[2]
 
 
 @seeds(2)

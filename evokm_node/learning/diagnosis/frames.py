@@ -19,7 +19,8 @@ from evokm_node.machines.model import Model
 VALUES, COLUMNS, EACH = 200, 32, 4  # the most that are weighed, of so many outputs; a frame's rows
 FRAMES = 32  # the most, unless the rows cover more correlation times
 LEFT = 0.03  # of an error: what even its true cause leaves unexplained, since no model is exact
-SCALES = 10.0 ** np.arange(-3.5, 0.6, 0.5)  # of a prior's deviation, all equally likely
+SCALES = 10.0 ** np.arange(-3.5, 4.1, 0.5)  # of a prior's deviation
+USUAL = 10.0**0.5  # up to which they are equally likely. No error is too large to be explained.
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +134,8 @@ class Frames:
         """The evidence, the likeliest scale, and the noise's variance under that."""
         growth = 1 + np.outer(scales**2, values.clip(0))
         left = np.maximum(r @ r - scales**2 * (squares / growth).sum(1), 0)
-        prior = -tail * np.log(scales) - np.log((scales**-tail).sum())
+        odds = scales**-tail if tail else np.minimum(1, USUAL / scales)
+        prior = np.log(odds / odds.sum())
         each = self.noise.log(left, len(r)) - np.log(growth).sum(1) / 2 + prior
         best = int(each.argmax())
         return float(np.logaddexp.reduce(each)), float(scales[best]), max(1.0, left[best] / len(r))

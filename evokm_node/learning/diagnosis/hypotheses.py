@@ -28,6 +28,7 @@ from evokm_node.machines.tool import SHAPE, Tool
 
 SUSPECTS, MOST_INPUTS = 2, 32  # channels of a kind that get a closer look, and that get any
 DOUBTS, TAIL = 3.0 ** np.arange(8), 4.0  # by which a model may overrate itself, and their prior
+RARE = math.log(20)  # a sensor shifts far more often than its gain changes, and they look alike
 
 
 class Kind(Enum):
@@ -161,7 +162,7 @@ class Hypotheses:
             change = _sized(Cause.OUTPUT_GAIN, outputs.names[outputs.owner[c]], fit, np.ones(1))
             if fit.mean[0] > -1:  # a reversed output is no mere gain, and is learned as anything
                 model = partial(corrections.amplified, self.model, c, fit.mean[0])
-                yield Explanation(Kind.CHANGE, fit.evidence, change, model)
+                yield Explanation(Kind.CHANGE, fit.evidence - RARE, change, model)
         inputs = sorted(self._encoders(), key=lambda i: -self._input_fit((i,), course, 1).evidence)
         for i in inputs[:SUSPECTS]:
             fit, spread = self._input_fit((i,), course, 4), self._spreads[[i]]

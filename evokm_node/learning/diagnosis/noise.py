@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from evokm_node.arrays import Array
 from evokm_node.kernels.physics import Chain
@@ -157,7 +156,12 @@ class Density:
         return np.asarray(np.kron(lasting, slow) + np.kron(mean @ mean.T, white))
 
 
+def neighbours(values: Array, before: int = 2) -> Array:
+    """(n, f, 5): the five rows from so many before each, mirrored at both ends."""
+    rows, last = np.abs(np.arange(len(values))[:, None] + np.arange(5) - before), len(values) - 1
+    return np.asarray(values[(last - np.abs(last - rows)).clip(0)]).swapaxes(1, 2)
+
+
 def medians(values: Array, before: int = 2) -> Array:
-    """Of the five rows from so many before each. They pass over one or two false readings."""
-    padded = np.pad(values, ((before, 4 - before), (0, 0)), mode="reflect")
-    return np.sort(sliding_window_view(padded, 5, axis=0), axis=2)[..., 2]
+    """Of each row's `neighbours`. They pass over one or two false readings."""
+    return np.sort(neighbours(values, before), axis=2)[..., 2]

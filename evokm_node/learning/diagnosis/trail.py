@@ -23,6 +23,7 @@ class Trail:
 
     rows: Array
     z: Array
+    errors: Array  # z times its deviation, since a false reading is as large wherever it falls
     sizes: Array  # the squared errors over their fitted variance
     telling: Array  # the share of that variance which is not from standing friction
     steps: Array  # the seconds that lead up to it
@@ -36,7 +37,7 @@ class Trail:
     @classmethod
     def empty(cls, rows: Array, columns: int) -> Trail:
         table, none = np.empty((0, columns)), np.empty(0)
-        return cls(rows, table, table, table, none, none > 0, none, none, table, none, none)
+        return cls(rows, table, table, table, table, none, none > 0, none, none, table, none, none)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -59,7 +60,7 @@ class Trail:
     ) -> Trail:
         """The trail of these next rows. `rival` is each one's evidence for another context."""
         z, whole = scored.z, scored.variance + scored.sticking
-        errors = z, scored.residuals**2 / whole, scored.variance / whole
+        errors = z, z * scored.std, scored.residuals**2 / whole, scored.variance / whole
         last = self[-1:] if len(self) else None
         start, motion, total = (last.clock[0], last.motion[0], last.total[0]) if last else (0, 0, 0)
         clock, pace = start + steps.cumsum(), steps * np.where(moving, 1, AT_REST)

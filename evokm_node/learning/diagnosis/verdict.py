@@ -11,7 +11,7 @@ from evokm_node.arrays import Array
 from evokm_node.learning.constants import EVIDENCE
 from evokm_node.learning.diagnosis import standing
 from evokm_node.learning.diagnosis.hypotheses import Explanation, Hypotheses, Kind, with_prior
-from evokm_node.learning.events import Cause
+from evokm_node.learning.events import Cause, Change
 from evokm_node.machines.model import Model
 
 MARGIN = EVIDENCE / 3  # by which one explanation must beat another, before time has told
@@ -26,6 +26,7 @@ class Circumstances:
     settled: bool  # enough rows have come to tell how it set in
     announced: bool  # the robot has said that it changes
     bound: bool  # it names its contexts, and so seldom changes without saying so
+    tentative: bool  # its context may be a long contact, and so may end at any moment
     told: bool  # it has been reported as a contact
     proven: bool  # the model has been good wherever the robot went of late
     green: bool  # it is a body whose geometry has yet to be tried in such a place
@@ -63,9 +64,10 @@ def verdict(hypotheses: Hypotheses, case: Circumstances) -> tuple[Explanation, b
     thawed = frozen.evidence < nothing.evidence  # or else the rows wait until that is clear
     # Arms take loads and return to contexts every day. Anything else must be beyond doubt, and
     # without a body to tell it from an outside force, it must last.
-    usual = lasting.kind is Kind.RETURN or lasting.change.cause is Cause.PAYLOAD
+    usual = lasting.kind is Kind.RETURN or _weighed(lasting.change)
     soon = usual and not case.bound
-    needed = -MARGIN if case.announced else MARGIN if soon else EVIDENCE if body else np.inf
+    expected = case.announced or (case.tentative and lasting.kind is Kind.RETURN)
+    needed = -MARGIN if expected else MARGIN if soon else EVIDENCE if body else np.inf
     needed = needed if case.settled else np.inf
     credible = hypotheses.sudden or case.proven or (usual and changed and lead > needed)
     if case.green or not credible:
@@ -79,11 +81,16 @@ def verdict(hypotheses: Hypotheses, case: Circumstances) -> tuple[Explanation, b
     odds = max(contact, lasting.evidence) - nothing.evidence
     if odds > (-MARGIN if case.told else MARGIN) and (body or not case.lasted):
         # Where the model is unsure, small residuals do not show that the error has ended.
-        plain = force.evidence > nothing.evidence + MARGIN if body else odds > EVIDENCE
+        plain = force.evidence > nothing.evidence + (MARGIN if body else EVIDENCE)
         force = replace(force, plain=plain)  # a Gaussian errs in many ways
         return force, case.calm and not (changed and lasting.evidence > force.evidence - MARGIN)
     ignorant = odds < -MARGIN and nothing.evidence > hypotheses.anything().evidence
     return nothing, case.calm or (thawed and (case.lasted or ignorant))
+
+
+def _weighed(change: Change) -> bool:
+    """A load is known by its mass. Its other numbers can mimic a push on a joint or two."""
+    return change.cause is Cause.PAYLOAD and abs(change.size or 0) > 2 * (change.std or 0)
 
 
 def _frozen(found: Explanation, case: Circumstances, inputs: int) -> Explanation:
