@@ -151,10 +151,11 @@ def contexts() -> None:
 def pushes() -> None:
     """A UR5 that has learned 59 s of its motion from nothing, or has been tuned on the first 37."""
     first, second = recordings.ur5("No8"), recordings.ur5("No9*NoDist")
-    for tuned in (False, True):
-        stream = Stream.of(first, torque_scale=recordings.UR5_GAINS)
+    for tuned, seed in itertools.product((False, True), SEEDS):
+        settings = {"torque_scale": recordings.UR5_GAINS, "seed": seed}
+        stream = Stream.of(first, tuning=settings)
         if tuned:
-            stream.learner.adopt(first.tune(torque_scale=recordings.UR5_GAINS).model, "tuned")
+            stream.learner.adopt(first.tune(**settings).model, "tuned")
         for motion in (first, second)[tuned:]:
             stream.feed(motion.x, motion.y, motion.t)
         print("tuned" if tuned else "live", pushed(stream, *recordings.ur5_pushes()), flush=True)

@@ -28,8 +28,8 @@ def find(
     # A robot that has just set off takes far longer steps than its usual ones.
     usual = np.maximum(np.quantile(steps, USUAL, axis=0), neighbours(steps).min(2))
     jumped = np.abs(values - medians(values)) > 2 * NORMAL * usual
-    # Where the model is unsure, even a false reading lies within its deviation.
-    jumped &= np.c_[outliers | (sharp(trail.errors) & numeric).any(1)]
+    # Where the model is unsure, even a false reading lies within its deviation. Friction is none.
+    jumped &= np.c_[outliers | (sharp(trail.errors) & (trail.z != 0) & numeric).any(1)]
     # Unless a reading has jumped, the fault may be that of a model that is young or astray.
     # But no model is right at one row and far off at another in the same place.
     ways = np.abs(np.diff(layout.x(trail.rows), axis=0))

@@ -23,7 +23,7 @@ class Trail:
 
     rows: Array
     z: Array
-    errors: Array  # z times its deviation, since a false reading is as large wherever it falls
+    errors: Array  # the residuals, since a false reading is as large wherever it falls
     sizes: Array  # the squared errors over their fitted variance
     telling: Array  # the share of that variance which is not from standing friction
     steps: Array  # the seconds that lead up to it
@@ -60,7 +60,7 @@ class Trail:
     ) -> Trail:
         """The trail of these next rows. `rival` is each one's evidence for another context."""
         z, whole = scored.z, scored.variance + scored.sticking
-        errors = z, z * scored.std, scored.residuals**2 / whole, scored.variance / whole
+        errors = z, scored.residuals, scored.residuals**2 / whole, scored.variance / whole
         last = self[-1:] if len(self) else None
         start, motion, total = (last.clock[0], last.motion[0], last.total[0]) if last else (0, 0, 0)
         clock, pace = start + steps.cumsum(), steps * np.where(moving, 1, AT_REST)
