@@ -126,7 +126,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (reaching, swaps, pace)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    parser.add_argument("--seeds", default="500:510", metavar="FIRST:END")
+    parser.add_argument("--seeds", default="600:610", metavar="FIRST:END")
     args = parser.parse_args()
     with threadpool_limits(1):
         for name in args.parts or parts:

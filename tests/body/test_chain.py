@@ -13,11 +13,14 @@ from evokm_node import EvokmError, Model, parse_kernel, tune
 from evokm_node.body.dynamics import LENGTH, Body, frames_along
 from evokm_node.body.motion import seen_roles
 from evokm_node.body.urdf import read_body
+from evokm_node.kernels.combined import terms, total
 from evokm_node.kernels.physics import Chain
 from evokm_node.machines import coupling
 from evokm_node.machines.model_file import decode, encode
 from evokm_node.simulation.robot import Robot
-from evokm_node.tuning.arm.body_fit import prior
+from evokm_node.tuning.arm.body_fit import body_priors, fit_body, prior
+from evokm_node.tuning.fitness.problem import Problem
+from evokm_node.tuning.settings import Tuning
 from live import evokm
 from seeds import seeds
 from streams import nmse
@@ -162,6 +165,21 @@ def test_a_chain_is_a_machine_like_the_others(rough):
         np.testing.assert_allclose(copy, own, rtol=1e-6)
     near, far = model.answer(rows[0][9]), model.answer(rows[0][9] * np.repeat([1, 9, 9], 3))
     assert far.novel and not near.novel and (far.std > 3 * near.std).all()
+
+
+def test_a_gaussian_that_no_centres_can_span_counts_as_noise():
+    x, y = Arm(0, 2).record(1500)
+    model = tune(x, y, workers=1).model
+    z, targets = model.inputs.encode(x), model.outputs.encode(y)
+    owner, tuning = model.outputs.owner, Tuning(max_centres=40)
+    problems = [
+        Problem(z, targets[:, c], c, owner[c], owner[c] < 0, tuning, model.inputs.columns)
+        for c in (head.columns for head in model.heads)
+    ]
+    narrow = parse_kernel("0.1*rbf(gamma=100)")
+    kernels = [(total([*terms(h.machine.basis.kernel), narrow]), 1e4) for h in model.heads]
+    for fit in fit_body(problems, body_priors(problems, kernels, model.outputs)):
+        assert np.median(fit.head.machine.assess(z)[1]) < 2 < fit.head.familiar
 
 
 def test_a_body_learns_as_one_dense_regression_would():

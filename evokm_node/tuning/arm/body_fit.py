@@ -48,7 +48,9 @@ def body_priors(
         basis = Basis(kernel, problem._centres(kernel, rows, problem.tuning.max_centres, C, 32))
         if not (coupling.chain_of(basis) and basis.terms(Drive)):
             return None
-        priors.append(prior(basis, C, outputs, problem.columns[0]))
+        # What the centres cannot span is noise to the machine, so 1/C is at least that (FITC).
+        unspanned = basis.unexplained(rows, basis(rows)).mean()
+        priors.append(prior(basis, C / max(1.0, C * unspanned), outputs, problem.columns[0]))
     return priors
 
 
