@@ -103,7 +103,7 @@ class Watch:
             # Only a proven model can tell a slow change from its own ignorance, by waiting.
             patience = np.inf if self._bank.current.proven else CORRELATION
             overdue = self.held.at(new.clock[-1] - patience)
-            decided = len(self.trail) - self._first - spikes.undecided(self.trail.errors)
+            decided = len(self.trail) - self._first - spikes.undecided(self.trail)
             self._release(max(0, min(decided, max(self.held.settled(self.noise), overdue))))
         if stops[len(new) - 1] and len(self.held):
             if not episode:
@@ -159,7 +159,7 @@ class Watch:
         context, first = self._bank.current, self._first
         own, self._first = self.trail[first : first + count], first + count
         large = (np.abs(own.z) > self.noise.limit * self.noise.scale).any()
-        if large or spikes.sharp(self._around(first, count).errors).any():
+        if large or spikes.sharp(self._around(first, count)).any():
             own = own[~self._spikes(first, count)]
         self._healthy.append(own)
         room = context.schedule.rows + own.moving.cumsum() <= context.window.capacity

@@ -28,8 +28,8 @@ def find(
     # A robot that has just set off takes far longer steps than its usual ones.
     usual = np.maximum(np.quantile(steps, USUAL, axis=0), neighbours(steps).min(2))
     jumped = np.abs(values - medians(values)) > 2 * NORMAL * usual
-    # Where the model is unsure, even a false reading lies within its deviation. Friction is none.
-    jumped &= np.c_[outliers | (sharp(trail.errors) & (trail.z != 0) & numeric).any(1)]
+    # Where the model is unsure, even a false reading lies within its deviation.
+    jumped &= np.c_[outliers | (sharp(trail) & numeric).any(1)]
     # Unless a reading has jumped, the fault may be that of a model that is young or astray.
     # But no model is right at one row and far off at another in the same place.
     ways = np.abs(np.diff(layout.x(trail.rows), axis=0))
@@ -37,23 +37,28 @@ def find(
     return jumped.any(1) | (outliers & (proven | near[1:] | near[:-1])), jumped
 
 
-def sharp(errors: Array) -> Array:
-    """(n, f): those that stand far out from the steps between the errors around them."""
-    found, (steps, least) = np.zeros(errors.shape, bool), _steps(errors)
+def sharp(trail: Trail) -> Array:
+    """(n, f): the errors, beyond friction, that stand far out from the steps around them."""
+    errors, steps, least = _steps(trail)
+    found = np.zeros(errors.shape, bool)
     if (steps > least).any():
         found[AFTER:-AFTER] = (np.abs(errors - medians(errors)) > least)[AFTER:-AFTER]
-    return found
+    return np.asarray(np.logical_or(*np.hsplit(found, 2)) & (trail.z != 0))
 
 
-def undecided(errors: Array) -> int:
+def undecided(trail: Trail) -> int:
     """How many of the last rows must wait for the next ones, since the errors leapt in them."""
-    steps, least = _steps(errors[-BEFORE:])
+    _, steps, least = _steps(trail[-BEFORE:])
     return AFTER * bool((steps[-AFTER:] > least).any())
 
 
-def _steps(errors: Array) -> tuple[Array, Array]:
-    """Their sizes (n − 1, f), and the least that is no usual one."""
+def _steps(trail: Trail) -> tuple[Array, Array, Array]:
+    """The errors (n, 2f), the sizes of their steps, and the least that is no usual one.
+
+    Friction may hide a false reading among the residuals, and the model's doubt may hide it in z.
+    """
+    errors = np.hstack([trail.z, trail.errors])
     steps = np.abs(np.diff(errors, axis=0))
     if len(errors) < MIN_ROWS:
-        return steps, np.full(errors.shape[1], np.inf)
-    return steps, NORMAL**2 * np.sort(steps, axis=0)[int(USUAL * len(steps))] + 1e-9
+        return errors, steps, np.full(errors.shape[1], np.inf)
+    return errors, steps, NORMAL**2 * np.sort(steps, axis=0)[int(USUAL * len(steps))] + 1e-9

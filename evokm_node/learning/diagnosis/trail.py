@@ -23,7 +23,7 @@ class Trail:
 
     rows: Array
     z: Array
-    errors: Array  # the residuals, since a false reading is as large wherever it falls
+    errors: Array  # the residuals
     sizes: Array  # the squared errors over their fitted variance
     telling: Array  # the share of that variance which is not from standing friction
     steps: Array  # the seconds that lead up to it
