@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 import peers
 import recordings
 from evokm_node import tune
+from evokm_node.errors import NumericalError
 from evokm_node.simulation.robot import DAMAGES, Robot
 from recordings import PAIRS, Motion, data, nmse, ur10e, ur10e_table
 from streams import Stream, imported, loaded, pushed
@@ -154,11 +155,13 @@ def pushes() -> None:
     for tuned, seed in itertools.product((False, True), SEEDS):
         settings = {"torque_scale": recordings.UR5_GAINS, "seed": seed}
         stream = Stream.of(first, tuning=settings)
+        stream.survives = (NumericalError,)
         if tuned:
             stream.learner.adopt(first.tune(**settings).model, "tuned")
         for motion in (first, second)[tuned:]:
             stream.feed(motion.x, motion.y, motion.t)
-        print("tuned" if tuned else "live", pushed(stream, *recordings.ur5_pushes()), flush=True)
+        failed, found = len(stream.events("job_failed")), pushed(stream, *recordings.ur5_pushes())
+        print("tuned" if tuned else "live", found, f"{failed} searches failed", flush=True)
 
 
 def payload() -> None:

@@ -25,6 +25,7 @@ class Stream:
         config = MappingConfig(inputs=inputs, outputs=outputs, **mapping)
         self.learner = Learner(config.layout, config.learning, config.tuning)
         self.lag, self._job_ends = lag, 0
+        self.survives: tuple[type[Exception], ...] = ()  # of a job; a node survives every error
         self.told: list[dict[str, Any]] = []
         self.residuals: list[dict[str, Any]] | None = None  # set it to a list to collect them
 
@@ -56,12 +57,20 @@ class Stream:
             if learner.next_job():
                 self._job_ends = learner.accepted + self.lag
             if learner.job and (wait or learner.accepted >= self._job_ends):
-                learner.finish(jobs.run(learner.job))
+                self._finish(learner.job)
             elif learner.pending:
                 learner.step()
             else:
                 return
             self._listen()
+
+    def _finish(self, job: jobs.Job) -> None:
+        try:
+            outcome = jobs.run(job)
+        except self.survives as error:
+            self.learner.fail(str(error), retry=False)
+        else:
+            self.learner.finish(outcome)
 
     def _listen(self) -> None:
         events, residuals = self.learner.take_news()

@@ -31,8 +31,8 @@ def test_the_demo_tells_the_story_of_an_arm():
     assert figures["forces"] == pytest.approx([20], rel=0.2)
     [wear] = figures["wear"]
     assert (wear["cause"], wear["channel"]) == ("friction", "elbow_torque")
-    # What it has learned between two reports is missing from their sum.
-    assert 0.5 < wear["size"] / figures["worn"] < 1.3 and 18 < wear["trend"] < 72
+    # What it has learned between two reports is missing from their sum, and from the trend.
+    assert 0.5 < wear["size"] / figures["worn"] < 1.3 and 9 < wear["trend"] < 72
     assert figures["error_worn"] < 0.16
 
 
