@@ -1,6 +1,8 @@
 """Continuous learning without I/O: rows, commands and results go in; jobs and events come out.
 
-learner, naming, report  the composition, the commands and the status
+learner, report          the composition with its commands, and the status
+naming, switch           the contexts that the robot announces
+containment              what becomes of an exception in any of it
 course, watch, review    a row's way through the filter, and a look back after each block
 changes, contexts, versions, online    the robot's states, their models, and learning on
 readings/     what needs no model: stamps, impossible readings, lasting faults and rest

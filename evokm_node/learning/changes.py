@@ -19,7 +19,7 @@ from evokm_node.learning.online import OnlineModel
 from evokm_node.learning.retuning.anchors import ANCHORS, Anchors
 from evokm_node.learning.retuning.correction import Prior
 from evokm_node.learning.retuning.schedule import Schedule
-from evokm_node.learning.rows import NUMBER, Layout
+from evokm_node.learning.rows import NUMBER, TIME, Layout
 from evokm_node.learning.tally import Tally
 from evokm_node.learning.versions import Versions
 from evokm_node.learning.window import Window
@@ -107,11 +107,15 @@ class Changes:
         self.tally.tell(events.Recalled(*sizes[:4], now.number, now.name))
         self.versions.follow()
 
-    def named(self, name: str, model: Model, change: Change, rows: Array) -> None:
-        """The robot starts a context, which may differ from the serving one in any way."""
+    def named(self, name: str, number: int, model: Model, change: Change, rows: Array) -> None:
+        """The robot starts a context, which may differ from the serving one in any way.
+
+        It gets the next number, unless one has been promised.
+        """
         source = self.bank.base if change.cause is Cause.PAYLOAD else self.bank.current
         context = self._successor(model, change, source, rows)
         context.name, context.fitted, context.schedule.owed = name, True, None
+        context.number = 0 if self.bank.find(number) else number
         self._switch(context, rows, in_place=False)
         self.tally.tell(events.ContextStarted(context.number, name))
         self.versions.follow(Rule.CORRECTED)
@@ -170,6 +174,8 @@ class Changes:
         else:
             context.number = self.tally.last_context = self.tally.last_context + 1
             bank.enter(context)
+        if not in_place:  # its error may have been there for a while before it showed
+            self.tally.began = (rows[0, TIME] if len(rows) else self.tally.newest) - 2 * self.hold
         context.window.add(rows)
         context.schedule.rows += len(rows)
         if not in_place and self.on_probation(left):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from dataclasses import dataclass, field
 
@@ -39,6 +40,7 @@ class Context:
     parent: int = 0  # the context that it started from
     change: Change | None = None  # by which it did
     payload: Change = NO_LOAD  # counted from the state in which the body was first learned
+    declared_mass: float | None = None  # that the robot last gave with its name
     wear: list[Change] = field(default_factory=list)  # that it has followed, by cause and channel
     earlier: Context | None = None  # itself, before it changed in place
     fitted: bool = True  # no search is owed for its change
@@ -57,6 +59,17 @@ class Context:
         noise, body = self.noise, self.online is not None and self.online.model.shared > 0
         old = min(noise.seconds, self.seconds) >= MEMORY and noise.rowwise.max() < WIDEST
         return noise.proven >= PROVEN or (body and old)
+
+    def holds(self, mass: float) -> bool:
+        """Whether its model stands for this payload. One that is no body cannot say otherwise."""
+        near = abs(mass - (self.payload.size or 0.0)) <= 2 * (self.payload.std or 0.0)
+        return near or mass == self.declared_mass or not (self.online and self.online.model.shared)
+
+    def copy(self) -> Context:
+        schedule, online = copy.copy(self.schedule), copy.copy(self.online)
+        return dataclasses.replace(
+            self, window=self.window.copy(), schedule=schedule, online=online
+        )
 
     def take(self, number: float) -> Array:
         """Takes the rows from this number on out of its window."""

@@ -27,6 +27,7 @@ from evokm_node.learning.retuning.schedule import Schedule
 from evokm_node.learning.review import Review
 from evokm_node.learning.rows import NUMBER, TIME, intervals
 from evokm_node.learning.settings import Learning
+from evokm_node.learning.switch import Switch
 from evokm_node.learning.watch import Watch
 
 STRAIN = 2  # rows in new territory, for each that the model cannot learn without forgetting others
@@ -41,19 +42,20 @@ class Course:
         self.watch = Watch(changes, self.faults, learning.tolerance)
         self.review = Review(changes, self.watch, learning.tolerance)
         self.residuals: list[Residuals] = []
-        # The context that keeps the rows before this number and this stamp, though it has ended.
-        self.overdue: tuple[Context, int, float] | None = None
         self._stamp, self._block_seconds, self._block_rows = np.nan, 0.0, 0
 
-    def judge(self) -> None:
-        """The next rows, up to the end of their block or to the first that calls for a verdict."""
+    def judge(self) -> Switch | None:
+        """The next rows, up to the end of their block or to the first that calls for a verdict.
+
+        If a pending switch comes before the first of them, it returns that instead.
+        """
         samples, context = self._samples, self._bank.current
         if not len(samples.ready):
             self._tally.dropped.update(samples.refill(self.faults))
         # Straight after a change each row teaches much, so the model that scores them is fresher.
         block = BLOCK_SECONDS / (4 if self._changes.adapting else 1) - 1e-6
         if not len(samples.ready):
-            return
+            return None
         if self._block_seconds >= block or self._block_rows >= BLOCK_ROWS:
             self._end_block()
         rows = samples.ready.take(STEP)
@@ -62,6 +64,11 @@ class Course:
             steps[:] = USUAL_INTERVAL
         end = int(np.searchsorted(steps.cumsum(), block - self._block_seconds)) + 1
         end = min(end, len(rows), BLOCK_ROWS - self._block_rows)
+        for switch in self._tally.switches[:1]:
+            if not (end := min(end, switch.preceded_by(rows))):
+                samples.ready.push(rows, front=True)
+                self._tally.switches = self._tally.switches[1:]
+                return switch
         moving = self.rest.moving(rows)
         end = self._handled(rows[:end], steps[:end], moving[:end])
         samples.ready.push(rows[end:], front=True)
@@ -70,6 +77,7 @@ class Course:
         self._stamp, self._block_rows = rows[end - 1, TIME], self._block_rows + end
         self._block_seconds += float(steps[:end].sum())
         context.seconds += float(steps[:end].sum())
+        return None
 
     def learn(self, most_centres: int) -> None:
         context = self._bank.current
@@ -93,12 +101,11 @@ class Course:
     def _handled(self, rows: Array, steps: Array, moving: Array) -> int:
         """Returns how many of the rows it has dealt with."""
         context, layout = self._bank.current, self._layout
-        if self.overdue:
-            before, number, stamp = self.overdue
-            if count := int(((rows[:, NUMBER] < number) | (rows[:, TIME] < stamp)).cumprod().sum()):
-                before.window.add(rows[:count])
+        if late := self._tally.late:
+            if count := late.preceded_by(rows):
+                self._hand_back(rows[:count], self._bank.find(late.context))
                 return count
-            self.overdue = None
+            self._tally.late = None
         online = context.online
         if not (online and online.model.outputs.known(layout.y(rows)).all()):
             context.window.add(np.vstack([self.watch.clear(), rows[moving]]))
@@ -120,6 +127,16 @@ class Course:
             own = Scored.by(serving, layout, own.rows) if serving else own
             self.errors.add((serving or model).outputs, own, 1.0 if serving else widths)
         return len(contact)
+
+    def _hand_back(self, rows: Array, left: Context | None) -> None:
+        """Late rows join the context that the robot was in, if its model finds them normal."""
+        normal = np.zeros(len(rows), bool)
+        if left and left.online and left is not self._bank.current:
+            noise = left.noise.tested(self._learning.tolerance)
+            normal = noise.surprise(Scored.by(left.online.model, self._layout, rows).z, False) < 0
+            left.window.add(rows[normal])
+            left.window.trim()
+        self._tally.dropped["doubtful"] += int((~normal).sum())
 
     def _end_block(self) -> None:
         context, block = self._bank.current, (self._block_rows, self._block_seconds)

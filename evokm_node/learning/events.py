@@ -65,6 +65,7 @@ class Reason(Enum):
     REQUEST = "request"
     NUMERICAL = "numerical trouble"
     PINNED = "pinned"
+    INTERNAL_ERROR = "internal error"
 
 
 class Rule(Enum):
@@ -194,6 +195,13 @@ class JobFailed(Event):
     job: Kind
     reason: str
     retry: bool
+
+
+@dataclass(frozen=True)
+class InternalError(Event):
+    kind = "internal_error"
+    reason: str
+    rows: int  # that were set aside
 
 
 @dataclass(frozen=True)

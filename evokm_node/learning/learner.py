@@ -6,6 +6,7 @@ Its owner calls `step` while rows are `pending`, runs the jobs that `next_job` h
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -69,6 +70,9 @@ class Learner:
         if rate := self.pipeline.rate:
             t = np.where(np.isnan(t), numbers / rate, t)
         self._tally.accepted += len(t)
+        if len(t):  # a clock that starts again takes the context's beginning back with it
+            self._tally.began = np.fmin.reduce(t, initial=self._tally.began)
+            self._tally.newest = t[-1]
         for trouble in (Trouble.NOT_FINITE, Trouble.OUT_OF_LIMITS):
             self._course.faults.age(trouble, len(t))
         self._samples.inbox.push(np.column_stack([numbers, t, values]))
@@ -90,8 +94,8 @@ class Learner:
     def step(self) -> None:
         """Handle a few waiting rows."""
         with np.errstate(all="ignore"):
-            if not self._bank.current.behind:
-                self._course.judge()
+            if not self._bank.current.behind and (switch := self._course.judge()):
+                naming.enter(self._changes, self._course, switch)
             online = self._bank.current.online
             self._course.learn(self._retuning.tuning.room(len(online.model.heads)) if online else 0)
         context = self._bank.current
@@ -219,12 +223,18 @@ class Learner:
         for trouble in list(faults.lasting):
             faults.end(trouble)
         tally.labels, tally.orphans, tally.bound = [[] for _ in self.layout.outputs], [], False
+        tally.switches, tally.late, tally.began = (), None, tally.newest
         self._start(tally, self._retuning.tuning)
         tally.tell(events.Reset())
 
-    def enter(self, name: str, t: float | None = None, mass: float | None = None) -> None:
-        """The robot says which context it is in, from the stamp t on. A new name starts one."""
-        naming.enter(self._changes, self._course, name, t, mass)
+    def enter(
+        self, name: str, t: float | None = None, mass: float | None = None, idle: float = 0.0
+    ) -> int:
+        """The robot says which context it is in from the stamp t on. Returns that one's number.
+
+        `idle` is the time since the newest row came.
+        """
+        return naming.announce(self._changes, self._course, name, t, mass, idle)
 
     def name(self, key: int | str, name: str) -> None:
         naming.rename(self._bank, self._bank.get(key), name)
@@ -287,34 +297,32 @@ class Learner:
 
     def rows(self) -> Array:
         """Every row of the serving context, learned yet or not, as it was measured."""
-        rows = np.vstack([self._bank.current.window.rows, self._unjudged()])
+        rows = np.vstack([self._course.watch.rows(), self._samples.ready.peek()])
         return np.vstack([self.layout.undone(rows, self.pipeline), self._samples.waiting()])
-
-    def _unjudged(self) -> Array:
-        return np.vstack([self._course.watch.held.rows, self._samples.ready.peek()])
 
     # Memory
 
     def memory(self) -> Memory:
         """A held-back error is judged again after a restart, and a running job is owed again."""
         (*others, current), versions = self._bank.contexts, self.versions
-        if (challenge := self._retuning.challenge) and challenge.context is current:
-            current = dataclasses.replace(current, schedule=dataclasses.replace(current.schedule))
+        current = current.copy()
+        if (challenge := self._retuning.challenge) and challenge.context is self._bank.current:
             current.schedule.undo(challenge.before)
         samples, stream, faults = self._samples, self._samples.stream, self._course.faults
+        screen = samples.readings.screen
         return Memory(
-            self._tally,
+            self._tally.copy(),
             [*others, current],
             versions.coming or self.serving,
             versions.rolled_back_to,
-            faults.lasting,
+            faults.lasting.copy(),
             faults.frozen_at,
             self.pipeline,
             self._course.rest.ranges,
-            self._unjudged(),
+            (self._course.watch.held.rows, *samples.ready.parts),
             (stream.recent, stream.done, stream.play),
-            samples.readings.screen,
-            samples.inbox.peek(),
+            dataclasses.replace(screen, habits=copy.copy(screen.habits)),
+            samples.inbox.parts,
         )
 
     def restore(self, memory: Memory) -> None:
@@ -324,8 +332,9 @@ class Learner:
         faults, samples, versions = self._course.faults, self._samples, self.versions
         faults.lasting, faults.frozen_at = memory.troubles, memory.frozen_at
         self._course.rest, samples.readings.screen = Rest(memory.ranges), memory.screen
-        samples.ready.push(memory.unjudged)
-        samples.inbox.push(memory.inbox)
+        for queue, parts in ((samples.ready, memory.unjudged), (samples.inbox, memory.inbox)):
+            for rows in parts:
+                queue.push(rows)
         if not self.layout.limited:  # they may have been removed since such a fault began
             faults.end(Trouble.OUT_OF_LIMITS)
         if memory.stream:
@@ -347,3 +356,8 @@ class Learner:
         tally.last_version = max(tally.last_version, version)
         tally.accepted = max(tally.accepted, accepted)
         tally.labels = list(labels) or tally.labels
+
+    def recount(self, faults: int, contacts: int) -> None:
+        """For a journal: the history has so many more of these than a replay has found."""
+        self._tally.faults += faults
+        self._tally.contacts += contacts

@@ -16,6 +16,8 @@ from evokm_node.machines.model import Model
 
 @dataclass(frozen=True)
 class Memory:
+    """A snapshot, which the learner's next call leaves as it is. It copies no rows and no model."""
+
     tally: Tally
     contexts: list[Context]  # the serving one last
     serving: Model | None
@@ -25,7 +27,7 @@ class Memory:
     pipeline: Pipeline  # with the delays that the rows have, and what is mended in them
     ranges: Ranges | None
     # Rows on their way, the furthest first:
-    unjudged: Array  # with their derived inputs; those that were held back are among them
+    unjudged: tuple[Array, ...]  # with their derived inputs; the first ones were held back
     stream: tuple[Array, int, Array] | None  # what the pipeline remembers
     screen: Screen  # what the filter of readings remembers
-    inbox: Array
+    inbox: tuple[Array, ...]

@@ -8,6 +8,7 @@ from evokm_node.learning.changes import Changes
 from evokm_node.learning.contexts import Bank, Context
 from evokm_node.learning.course import Course
 from evokm_node.learning.events import Trouble
+from evokm_node.learning.prequential import RECENT
 
 
 def status(changes: Changes, course: Course) -> dict[str, Any]:
@@ -21,18 +22,21 @@ def status(changes: Changes, course: Course) -> dict[str, Any]:
         "doubt": episode,
         "adapting": changes.adapting,
     }
-    counts = ("accepted", "drifts", "contacts", "retunes", "faults", "paused")
+    error_row, error = tally.last_error or (0, None)
+    counts = ("accepted", "drifts", "contacts", "retunes", "faults", "internal_errors", "paused")
     return {
         "state": next((state for state, holds in states.items() if holds), "healthy"),
         **{key: getattr(tally, key) for key in counts},
         "context": context.number,
         "context_name": context.name,
+        "pending_contexts": [{"name": own.name, "t": own.t} for own in tally.switches],
         "contexts": len(changes.bank.contexts),
         "rows": len(context.window) + len(course.watch.held) * (not episode),
         "dropped": dict(+tally.dropped),
         "frozen": faults.names(Trouble.FROZEN),
         "faulty": {trouble.value: faults.names(trouble) for trouble in faults.lasting},
         "payload": _payload(context),
+        "internal_error": error if tally.seen < error_row + RECENT else None,
         "tested": changes.tested,
         "wear": [change.figures() for change in context.wear],
         **course.errors.errors(),

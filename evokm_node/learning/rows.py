@@ -73,7 +73,9 @@ class Layout:
 
     def undone(self, rows: Array, pipeline: Pipeline) -> Array:
         """The rows as they were measured, before `pipeline`."""
-        rows = self.shifted(rows, np.negative(pipeline.delays))[0]
+        return self.without_derived(self.shifted(rows, np.negative(pipeline.delays))[0])
+
+    def without_derived(self, rows: Array) -> Array:
         return np.delete(rows, np.s_[2 + len(self.measured) : 2 + len(self.inputs)], axis=1)
 
 
@@ -109,6 +111,10 @@ class Queue:
             wanted -= len(taken[-1])
         self._length -= most - wanted
         return np.concatenate(taken)
+
+    @property
+    def parts(self) -> tuple[Array, ...]:
+        return tuple(self._parts)
 
     def peek(self) -> Array:
         return np.concatenate([self._empty, *self._parts])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from evokm_node.learning.events import Drift, Event, Fault
+from evokm_node.learning.events import Drift, Event, Fault, InternalError
+from evokm_node.learning.switch import Switch
 from evokm_node.machines.coding import Label
 
 
@@ -22,14 +24,26 @@ class Tally:
     contacts: int = 0
     retunes: int = 0
     faults: int = 0
+    internal_errors: int = 0
+    last_error: tuple[int, str] | None = None  # with `seen` as it was then
     dropped: Counter[str] = field(default_factory=Counter)  # accepted but not learned, by reason
     orphans: list[int] = field(default_factory=list)  # the last versions of forgotten contexts
     paused: bool = False
     pinned: bool = False
     bound: bool = False  # the robot names its contexts, so no rows go to another
+    newest: float = math.nan  # the last row's stamp
+    began: float = math.nan  # the earliest stamp at which the serving context may have begun
+    switches: tuple[Switch, ...] = ()  # that wait for the rows to reach their stamps
+    late: Switch | None = None  # the last one, while rows from before it may still come
     news: list[tuple[int, Event]] = field(default_factory=list)  # each with `seen` as it was then
 
     def tell(self, event: Event) -> None:
         self.news.append((self.seen, event))
         self.faults += isinstance(event, Fault)
         self.drifts += isinstance(event, Drift)
+        if isinstance(event, InternalError):
+            self.internal_errors += 1
+            self.last_error = self.seen, event.reason
+
+    def copy(self) -> Tally:
+        return replace(self, dropped=self.dropped.copy(), news=self.news.copy())

@@ -11,6 +11,7 @@ from evokm_node.learning import events
 from evokm_node.learning.contexts import VERSIONS, Bank
 from evokm_node.learning.readings.samples import SampleFilter
 from evokm_node.learning.tally import Tally
+from evokm_node.machines.linalg import finite
 from evokm_node.machines.model import Model
 
 
@@ -99,6 +100,11 @@ class Versions:
         assert context.online is not None
         model, pipeline = context.online.model, self._samples.pipeline
         noise = model.noise * context.noise.widths
+        for values in (
+            noise,
+            *(a for h in model.heads for a in (h.machine.weights, h.machine.root)),
+        ):
+            finite(values.sum())  # or it would answer NaN, and its checkpoint would never open
         return dataclasses.replace(
             model, noise=noise, version=version, revision=revision, pipeline=pipeline
         )

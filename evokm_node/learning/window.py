@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 
 from evokm_node.arrays import Array
@@ -37,6 +39,11 @@ class Window:
         if len(self._parts) > 1:
             self._parts = [np.concatenate(self._parts)]
         return self._parts[0]
+
+    def copy(self) -> Window:
+        other = copy.copy(self)
+        other._parts = self._parts.copy()
+        return other
 
     def add(self, rows: Array) -> None:
         if len(rows):

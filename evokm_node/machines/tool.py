@@ -12,11 +12,13 @@ from evokm_node.body.dynamics import LENGTH
 from evokm_node.kernels.physics import Chain
 from evokm_node.machines import coupling
 from evokm_node.machines.friction import opened
+from evokm_node.machines.mechanics import SHOWN
 from evokm_node.machines.model import Model
 
 # A load's ten numbers over its mass: it lies about 0.2 m from the last joint, and is compact.
 SHAPE = np.repeat([1.0, 0.6, 0.4], [1, 3, 6])
 SLACK = 0.1  # metres that a link's length may be off by, where no load has shown it yet
+STRONGEST = 3.0  # times its links' mass: the best arms lift their own, and ours is an estimate
 LEVER, DOUBT = 0.1, 0.01  # metres: from the last joint to a force, and what a lever may be off by
 
 
@@ -42,6 +44,13 @@ class Tool:
     def usual_mass(self) -> float:
         """The most that such an arm may be expected to carry."""
         return max(self.chain.masses or ())
+
+    def load_limits(self) -> tuple[float, float]:
+        """The kilograms that its link could lose at most, negated, and that the arm could hold."""
+        mechanics, place = self.model.mechanics, 10 * self.link
+        masses = mechanics.numbers[:, 0]
+        std = np.linalg.norm(mechanics.root[place]) * self.chain.spread[self.link, 0]
+        return -float(masses[self.link] + SHOWN * std), STRONGEST * float(masses.sum())
 
     @property
     def slack(self) -> Tool:

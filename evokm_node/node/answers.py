@@ -15,6 +15,10 @@ NEWS = ("version", "context", "state", "drifts", "contacts")  # move when `lates
 _CONDITIONS = {
     "disk trouble": ("It predicts, but cannot keep rows.", "Free the disk of its state folder."),
     "paused": ("It is paused, and learns nothing.", "Run `evokm control resume`."),
+    "internal error": (
+        "It serves its last good model, but has failed to learn some rows.",
+        "Report the error, with the files in the state folder's set-aside.",
+    ),
     "bad stamps": ("It cannot learn from these stamps.", "Stamp the rows in seconds."),
     "sensor fault": ("It gets bad readings, and learns nothing.", "Check {faulty}."),
     "sensors silent": ("It gets no rows to check itself by.", "Check {silent}."),

@@ -146,9 +146,11 @@ class Commands:
         """Say that the robot is in the context `name`, from the stamp `t`, holding `mass` kg."""
         trainer, name = self._trainer(request), _name(request)
         t, mass = (_number(request, key) for key in ("t", "mass"))
-        trainer.command(lambda learner: learner.enter(name, t, mass), after_rows=True)
+        trainer.catch_up()
+        with trainer.acting():
+            reply = trainer.service.enter(name, t, mass)
         trainer.catch_up()  # a context serves only once it has learned its last rows
-        return {"context": trainer.service.status()["context"]}
+        return reply
 
     def rename(self, request: Request) -> Message:
         """Give `name` to the serving context, or to `context`."""

@@ -25,6 +25,7 @@ log = logging.getLogger("evokm")
 
 _TROUBLE = (
     *("fault", "contact", "drift", "job_failed", "storage_failed", "damaged"),
+    "internal_error",
     *("source_silent", "input_stale", "clock_skew", "connection_refused"),
 )
 

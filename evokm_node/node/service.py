@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -88,13 +90,13 @@ class MappingService:
 
     def step(self) -> None:
         if self._learner.pending:
-            self._learner.step()
+            self.journal.contained.step()
             noted = self.history.points[-1][0] if self.history.points else 0
             if (row := self._learner.scored) >= noted + STEP:
                 self.journal.note_error(row, self._learner.errors()["nmse"])
 
     def finish(self, outcome: Outcome) -> None:
-        self._learner.finish(outcome)
+        self.journal.contained.finish(outcome)
 
     def fail(self, cause: str, retry: bool) -> None:
         self._learner.fail(cause, retry)
@@ -113,6 +115,20 @@ class MappingService:
                     raise self.journal.refusal()
             self._learner.use_urdf(str(path), joints, search=new)
         return new
+
+    def enter(self, name: str, t: float | None = None, mass: float | None = None) -> Message:
+        """The reply to a `context` command."""
+        idle = max(0.0, time.time() - self.journal.heard)
+        number = self.command(partial(Learner.enter, name=name, t=t, mass=mass, idle=idle))
+        status = self._learner.status()
+        reply: Message = {"context": number, "pending": bool(status["pending_contexts"])}
+        payload = None if mass is None or reply["pending"] else status["payload"]
+        if payload and not math.isclose(payload["mass"], mass or 0.0, abs_tol=1e-9):
+            reply["notice"] = (
+                f"context {name} keeps its model, which has weighed this load at "
+                f"{payload['mass']:.3g} ± {payload['std']:.1g} kg"
+            )
+        return reply
 
     def earlier(self, version: int | None = None) -> list[int]:
         """The versions that a rollback may serve, the first choice first."""
@@ -155,7 +171,7 @@ class MappingService:
         if retry_storage and journal.trouble:  # first, so that a job that waited for it starts now
             journal.checkpoint()
         if start_jobs and journal.trouble is None:
-            learner.next_job()
+            journal.contained.next_job()
         messages, self._noted, note = self._noted + self._note_damage(), [], self.history.note
         journal.note_news()
         told, residuals = journal.chronicle.take()

@@ -12,8 +12,9 @@ IDLE = 10.0  # seconds without a training row, after which the sensors count as 
 # A good model halves the error of guessing the mean, and errs by no more than twice its `std`.
 WORST_NMSE, WORST_Z = 0.5, 2.0
 CONDITIONS = (
-    *("disk trouble", "paused", "bad stamps", "sensor fault", "sensors silent", "contact"),
-    *("adapting", "learning", "following", "untested", "inaccurate", "pinned", "healthy"),
+    *("disk trouble", "paused", "internal error", "bad stamps", "sensor fault", "sensors silent"),
+    *("contact", "adapting", "learning", "following", "untested", "inaccurate", "pinned"),
+    "healthy",
 )
 
 _CAUSES = {
@@ -41,6 +42,7 @@ _WHY = {  # a job started
     Reason.REQUEST.value: "a command asked for that",
     Reason.NUMERICAL.value: "an update had failed numerically",
     Reason.PINNED.value: "the model was pinned",
+    Reason.INTERNAL_ERROR.value: "the learner had an internal error",
 }
 # For the kinds of event whose figures can be said as they are.
 _PLAIN = {
@@ -55,6 +57,7 @@ _PLAIN = {
     "storage_failed": "the state folder cannot be written: {reason}",
     "storage_restored": "the state folder can be written again",
     "job_failed": "the {job} failed: {reason}",
+    "internal_error": "internal error ({reason}): {rows} rows are set aside, and the model is kept",
     "paused": "paused: training rows are rejected",
     "resumed": "resumed: training rows are taken again",
     "reset": "reset: every model was forgotten",
@@ -82,6 +85,7 @@ def condition(status: dict[str, Any]) -> str:
     holds = (
         status.get("storage"),
         status.get("paused"),
+        status.get("internal_error"),
         "stamps" in status.get("faulty", ()),
         state == "fault" or (status.get("rejecting") and not idle),
         idle or unheard or status.get("pairing", {}).get("silent"),
@@ -105,6 +109,7 @@ def remarks(status: dict[str, Any]) -> list[str]:
     dropped.pop("at_rest", 0)
     words: list[Any] = [
         status.get("storage"),
+        status.get("internal_error"),
         status.get("frozen") and f"frozen: {', '.join(status['frozen'])}",
         silent and f"silent: {', '.join(silent)}",
         stuck and unmatched and f"nothing pairs: {_counted(unmatched)}",

@@ -51,6 +51,33 @@ def test_format_2_opens(nodes):
     assert owners == [1, 2, 1, 2]
 
 
+def test_format_3_opens(nodes):
+    """A body with two contexts, which release 0.2.0 wrote before a kill. Never regenerate them."""
+    x, y, std = np.hsplit(np.loadtxt(FIXTURES / "format3" / "answers.csv", delimiter=","), [6, 8])
+    channels = {"inputs": ["q1", "q2", "v1", "v2"], "outputs": ["f1", "f2"]}
+    node = nodes(channels | {"derive": ["v1", "v2"]})
+    shutil.copytree(FIXTURES / "format3" / "state", node.state)
+    client = node.start().client()
+    assert client.status()["accepted"] == 750
+    contexts = client.command("contexts")["contexts"]
+    assert [(c["name"], c["payload"]["mass"]) for c in contexts] == [("empty", 0), ("full", 1.5)]
+    answer = Model.load(FIXTURES / "format3" / "model.evokm").answer(x)
+    np.testing.assert_allclose([answer.y, answer.std], [y, std], rtol=1e-6)
+    assert (np.abs(client.predict(x).y - y) < 0.1 * std).all()  # its last rows are learned again
+    assert client.context("full", t=7.5) == 2 and client.command("load", name="kept")["version"]
+
+
+def test_a_state_on_which_release_0_2_0_never_started_again_opens(nodes):
+    """Reaching at 5 Hz was killed ten rows after a `context`. Never regenerate the fixture."""
+    node = nodes()
+    shutil.copytree(FIXTURES / "format3" / "stuck", node.state)
+    client = node.start().client()
+    status, contexts = client.status(), client.command("contexts")["contexts"]
+    assert [own["name"] for own in contexts] == [None, "a", "b"] and client.predict(X).version
+    kept = sum(own["rows"] for own in contexts[:2]) + len(client.command("rows")["t"])
+    assert kept + sum(status["dropped"].values()) == status["accepted"] == 310
+
+
 def test_a_later_format_is_refused_and_left_alone(trained):
     trained.kill()
     (later := trained.state / "reaching" / "99999999-v9.log").write_bytes(archive.encode({}, 4))

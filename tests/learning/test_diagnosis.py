@@ -1,21 +1,18 @@
 """The filter names what has changed, and how much."""
 
 import numpy as np
-import pinocchio as pin
 import pytest
 from scipy import special, stats
 
-from arms import Arm
-from evokm_node import EvokmError, tune
+from evokm_node import EvokmError
 from evokm_node.learning.constants import EVIDENCE
 from evokm_node.learning.diagnosis.frames import SCALES, USUAL, Frames
 from evokm_node.learning.diagnosis.noise import Noise
 from evokm_node.machines.model_file import decode, encode
 from evokm_node.simulation.robot import DAMAGES, NOISE
 from seeds import seeds
-from stories import TROUBLE, healthy
+from stories import TROUBLE, Cell, commissioned, healthy
 from streams import Stream
-from warm_ups import once
 
 
 def test_the_evidence_is_the_density_of_students_t(model, robot):
@@ -103,42 +100,6 @@ def test_slow_wear_stays_in_its_context_and_has_a_trend(seed):
     first = stream.events("drift")[0]
     assert first["reason"] == "slow change" and stream.status("contexts") == 1
     assert stream.error(robot) < 10 * before and all(own["trend"] for own in stream.status("wear"))
-
-
-@once
-def commissioned():
-    arm = Arm(0, 4)
-    stream, (x, y) = Stream(12, 4), arm.record(500)
-    stream.learner.adopt(tune(*arm.record(4000), workers=1).model, "test")
-    stream.feed(x, y, np.arange(500) / 100)
-    return arm, stream
-
-
-class Cell:
-    """A commissioned arm with no URDF, in one long motion."""
-
-    def __init__(self):
-        self.arm, self.stream = commissioned()
-        self.x, y = self.arm.record(3000)
-        self.noise, self.row = y - self.arm.forces(self.x), 0
-
-    def jacobian(self, q):
-        pin.computeJointJacobians(self.arm.model, self.arm._data, q)
-        return pin.getJointJacobian(self.arm.model, self.arm._data, 4, pin.LOCAL_WORLD_ALIGNED)
-
-    def felt(self, q, force):
-        own = self.jacobian(q).T * np.repeat([1, 0.1], 3)
-        return (np.linalg.pinv(own, 0.02) @ own[:, :3] @ force)[:3]
-
-    def work(self, seconds, force=None):
-        """With a steady force on the hand, in the base's frame. Returns the served error."""
-        own = slice(self.row, self.row + round(100 * seconds))
-        y = self.arm.forces(x := self.x[own])
-        for row, q in enumerate(x[:, :4] if force else ()):
-            y[row] -= self.jacobian(q)[:3].T @ force
-        self.stream.feed(x, y + self.noise[own], 10 + np.arange(own.start, own.stop) / 100)
-        self.row = own.stop
-        return np.abs(self.stream.learner.serving.predict(x) - self.arm.forces(x)).max()
 
 
 def test_parts_are_weighed_within_a_second():

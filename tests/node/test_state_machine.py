@@ -148,9 +148,9 @@ class Life(RuleBasedStateMachine):
     @staticmethod
     def unaccounted(learner):
         memory = learner.memory()
-        kept = [*(context.window.rows for context in memory.contexts), memory.unjudged]
+        kept = [*(context.window.rows for context in memory.contexts), *memory.unjudged]
         numbers = np.concatenate(
-            [rows[:, NUMBER] for rows in (*kept, memory.screen.rows, memory.inbox)]
+            [rows[:, NUMBER] for rows in (*kept, memory.screen.rows, *memory.inbox)]
         )
         assert len(set(numbers)) == len(numbers), "a row is kept twice"
         return learner.accepted - len(numbers) - sum(learner.status()["dropped"].values())

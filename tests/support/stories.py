@@ -5,7 +5,10 @@ from __future__ import annotations
 import copy
 
 import numpy as np
+import pinocchio as pin
 
+from arms import Arm
+from evokm_node import tune
 from evokm_node.arrays import Array
 from evokm_node.simulation.robot import Robot
 from recordings import Motion
@@ -27,6 +30,42 @@ def healthy(seed: int) -> tuple[Robot, Stream, float]:
     """A robot that has worked for 5,000 rows, its stream, and the error over the workspace."""
     robot, stream = _healthy(seed)
     return robot, stream, stream.error(robot)
+
+
+@once
+def commissioned():
+    arm = Arm(0, 4)
+    stream, (x, y) = Stream(12, 4), arm.record(500)
+    stream.learner.adopt(tune(*arm.record(4000), workers=1).model, "test")
+    stream.feed(x, y, np.arange(500) / 100)
+    return arm, stream
+
+
+class Cell:
+    """A commissioned arm with no URDF, in one long motion."""
+
+    def __init__(self):
+        self.arm, self.stream = commissioned()
+        self.x, y = self.arm.record(3000)
+        self.noise, self.row = y - self.arm.forces(self.x), 0
+
+    def jacobian(self, q):
+        pin.computeJointJacobians(self.arm.model, self.arm._data, q)
+        return pin.getJointJacobian(self.arm.model, self.arm._data, 4, pin.LOCAL_WORLD_ALIGNED)
+
+    def felt(self, q, force):
+        own = self.jacobian(q).T * np.repeat([1, 0.1], 3)
+        return (np.linalg.pinv(own, 0.02) @ own[:, :3] @ force)[:3]
+
+    def work(self, seconds, force=None):
+        """With a steady force on the hand, in the base's frame. Returns the served error."""
+        own = slice(self.row, self.row + round(100 * seconds))
+        y = self.arm.forces(x := self.x[own])
+        for row, q in enumerate(x[:, :4] if force else ()):
+            y[row] -= self.jacobian(q)[:3].T @ force
+        self.stream.feed(x, y + self.noise[own], 10 + np.arange(own.start, own.stop) / 100)
+        self.row = own.stop
+        return np.abs(self.stream.learner.serving.predict(x) - self.arm.forces(x)).max()
 
 
 def held(robot: Robot, rows: int, joints: list[int]) -> tuple[Array, Array]:

@@ -70,7 +70,7 @@ class Mapping:
         """What a restart would find now."""
         self.store.sync()
         shutil.rmtree(folder, ignore_errors=True)
-        return Mapping(shutil.copytree(self.store.path, folder), **self.config)
+        return type(self)(shutil.copytree(self.store.path, folder), **self.config)
 
     def events(self):
         return [own for own in self.service.history.events if "storage" not in own["event"]]

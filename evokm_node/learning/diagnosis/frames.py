@@ -42,7 +42,8 @@ class Frames:
         self.model, self.layout, self.noise = model, layout, noise
         parts = np.split(np.arange(len(table)), [during.start, during.stop])
         count, most = int(np.clip(VALUES // len(model.outputs.owner), 8, FRAMES)), COLUMNS
-        if (unlike := int(np.ptp(table[:, 0]) / CORRELATION)) > FRAMES:  # more frames tell more
+        unlike = min(int(np.ptp(table[during, 0]) / CORRELATION), VALUES)
+        if unlike > FRAMES:  # more frames tell more
             count, most = unlike, VALUES // unlike
         ends = [min(len(own), 1 + count // 8) for own in parts[::2]]
         shares = ends[0], count - sum(ends), ends[1]

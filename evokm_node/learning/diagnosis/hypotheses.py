@@ -82,7 +82,8 @@ class Hypotheses:
         if self._ramp:
             return np.asarray((1 + clock / self._ramp).clip(0))
         size = np.linalg.norm(self._residuals / self.frames.std, axis=1)
-        line = np.polyval(np.polyfit(clock, size, 1), clock).clip(0)
+        design = np.vander(clock, 2)  # one row alone leaves the slope open, and lstsq takes none
+        line = (design @ np.linalg.lstsq(design, size, rcond=None)[0]).clip(0)
         return np.asarray((line / (line[-1] + 1e-100)).clip(0, 1))
 
     def passing(self) -> Iterator[Explanation]:

@@ -10,6 +10,7 @@ from collections import Counter
 
 from evokm_node.files.archive import Record
 from evokm_node.learning import events
+from evokm_node.learning.containment import Containment
 from evokm_node.learning.events import Event
 from evokm_node.learning.learner import Learner
 from evokm_node.learning.prequential import Residuals
@@ -17,7 +18,7 @@ from evokm_node.node.storage.history import History
 from evokm_ports.wire import Message
 
 Told = tuple[Event, Message]
-_TURNING = (events.Refused, events.Reset, events.Drift, events.ContextStarted)
+_TURNING = (events.Refused, events.Reset, events.Drift, events.ContextStarted, events.InternalError)
 _JOBS = (events.JobStarted, events.JobCancelled)
 
 
@@ -27,8 +28,8 @@ def needs_checkpoint(event: Event) -> bool:
 
 
 class Chronicle:
-    def __init__(self, learner: Learner, history: History) -> None:
-        self._learner, self._history = learner, history
+    def __init__(self, learner: Learner, contained: Containment, history: History) -> None:
+        self._learner, self._contained, self._history = learner, contained, history
         self.told: list[Told] = []  # in the history, and yet to be published
         self.residuals: list[Residuals] = []
         self._replayed: list[tuple[int, Event]] = []
@@ -52,10 +53,10 @@ class Chronicle:
     def replay(self, record: Record) -> None:
         """Takes the learner to the record's mark, and enters its events as they were."""
         learner, (accepted, pending) = self._learner, record["mark"]
-        learner.next_job()  # which then has the rows that it had before
+        self._contained.next_job()  # which then has the rows that it had before
         while learner.pending > pending:
-            learner.step()
-            learner.next_job()
+            self._contained.step()
+            self._contained.next_job()
         self._replayed += learner.take_news()[0]
         self._reached = max(self._reached, accepted - pending)
         for message in record.get("events", ()):
@@ -92,9 +93,7 @@ class Chronicle:
         return isinstance(event, events.Contact) and event.onset < self._contacts.get(event.kind, 0)
 
     def _count(self, changes: Counter[str]) -> None:
-        tally = self._learner.memory().tally  # the learner's own, not a copy
-        tally.faults += changes["faults"]
-        tally.contacts += changes["contacts"]
+        self._learner.recount(changes["faults"], changes["contacts"])
 
     def _enter(self, news: list[tuple[int, Event]]) -> list[Told]:
         for event in (event for _, event in news if self._repeats(event)):

@@ -17,6 +17,7 @@ MACHINES = 16  # of a model, that an event describes once it is in the history
 _REPEATING = (
     *("fault", "fault_cleared", "source_silent", "source_back", "input_stale", "input_fresh"),
     *("clock_reset", "connection_refused", "storage_failed", "storage_restored"),
+    "internal_error",
 )
 _SAME = ("event", "reason", "channels", "source")
 

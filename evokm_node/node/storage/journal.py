@@ -5,15 +5,16 @@ from __future__ import annotations
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evokm_node.arrays import Array
-from evokm_node.errors import EvokmError
+from evokm_node.errors import EvokmError, NumericalError
 from evokm_node.files import archive
 from evokm_node.files.archive import DamagedError, Record
+from evokm_node.learning.containment import SET_ASIDE, Containment, described
 from evokm_node.learning.learner import Learner
-from evokm_node.learning.rows import Layout
+from evokm_node.learning.rows import NUMBER, TIME, Layout
 from evokm_node.learning.settings import Learning
 from evokm_node.machines import model_file
 from evokm_node.machines.coding import Channel
@@ -39,9 +40,11 @@ RequestId = tuple[str | int, int]  # a request's `client` and `seq`
 class Journal:
     def __init__(self, store: Store, learner: Learner, history: History) -> None:
         self._store, self._learner, self.history = store, learner, history
-        self.chronicle, self._shelf = Chronicle(learner, history), Shelf(store)
+        self.contained, self._shelf = Containment(learner), Shelf(store)
+        self.chronicle = Chronicle(learner, self.contained, history)
         self.rejected: Counter[str] = Counter()
         self.saved_version = 0  # a later one must not serve, or a kill could reuse its number
+        self.heard = 0.0  # when the newest row came, on the computer's clock
         self.damage: list[Message] = []  # events that are yet to be told
         self._receipts: OrderedDict[str | int, dict[int, list[int]]] = OrderedDict()
         self._segment_rows = 0
@@ -51,7 +54,7 @@ class Journal:
 
     def restore(self) -> None:
         """Bring the learner back."""
-        found, learner = recover(self._store), self._learner
+        found, learner = self.open(), self._learner
         lost = self.load(found, replay=found.checkpoint is not None)
         for path, why in found.damaged.items():
             self._report(path, why, lost, found.lost.contexts.get(path.name))
@@ -62,24 +65,41 @@ class Journal:
         if found.checkpoint is None and found.damaged:
             self._adopt_newest(intact)
         while learner.pending and not (learner.job or learner.due()):  # a job gets its rows first
-            learner.step()
+            self.contained.step()
         self._store.remove_drafts()
         if self.checkpoint():
             for path in found.damaged:
                 self._store.set_aside(path)
             self._store.sync()
 
+    def open(self) -> Recovered:
+        """Give the learner the newest checkpoint that it can take."""
+        learner, unusable = self._learner, dict[Path, str]()
+        while checkpoint := (found := recover(self._store, unusable)).checkpoint:
+            self._check(schema.to_layout(checkpoint["layout"]))
+            blank, told = learner.memory(), checkpoint["history"]
+            try:
+                learner.restore(schema.to_memory(checkpoint["learner"], learner.layout, told))
+                break
+            except Exception as error:
+                # A plug-in kernel that is not installed, say, leaves the state itself sound.
+                elsewhere = isinstance(error, EvokmError | ImportError | MemoryError)
+                if elsewhere and not isinstance(error, DamagedError | NumericalError):
+                    raise
+                unusable[found.segment] = f"its checkpoint does not load: {described(error)}"
+            learner.restore(blank)
+        return found
+
     def load(self, found: Recovered, replay: bool = False) -> int:
-        """Give the learner the checkpoint and the rows after it. Returns how many are lost.
+        """Give the learner the rows after the checkpoint. Returns how many are lost.
 
         With `replay`, it also deals with those rows as far as it had before.
         """
         learner, lost = self._learner, found.lost.rows
         if checkpoint := found.checkpoint:
-            self._check(schema.to_layout(checkpoint["layout"]))
             self.history.restore(checkpoint)
-            told = self.history.events
-            learner.restore(schema.to_memory(checkpoint["learner"], learner.layout, told))
+            points = self.history.points  # earlier releases noted only these times
+            self.heard = checkpoint.get("heard", points[-1][1] if points else 0.0)
             self.rejected.update(checkpoint["rejected"])
             for client, receipts in checkpoint["receipts"]:
                 self._receipts[client] = {int(seq): rest for seq, *rest in receipts}
@@ -122,6 +142,8 @@ class Journal:
         """
         labels, rejected = self._learner.labels, +(rejected or Counter())
         record: Record = {"kind": "rows", "first": self._learner.accepted, "rows": rows}
+        if len(rows):
+            record["heard"] = time.time()
         if request:
             record["receipt"] = [*request, rejected.total()]
         if labels != self._known_labels:
@@ -166,10 +188,14 @@ class Journal:
         self.chronicle.hear()
         if (promoted := learner.versions.promoted) and promoted.version > self.saved_version:
             files[self._store.model_name(promoted.version)] = model_file.encode(promoted)
+        for rows in filter(len, self.contained.set_aside):
+            lines = (",".join(map(repr, row)) + "\n" for row in rows[:, TIME:].tolist())
+            files[f"set-aside/{rows[0, NUMBER]:012.0f}.csv"] = "".join(lines).encode()
         record = {
             "layout": schema.from_layout(learner.layout),
             **self.history.record(),
             "mark": (mark := self.chronicle.mark()),
+            "heard": self.heard,
             "rejected": self.rejected,
             "receipts": [
                 [client, [[seq, *counts] for seq, counts in receipts.items()]]
@@ -184,6 +210,10 @@ class Journal:
         kept = frozenset(learner.kept_versions)
         if not self._store.checkpoint(make, learner.last_version, files, kept):
             return False
+        self.contained.set_aside.clear()
+        for old in sorted(self._store.path.glob("set-aside/*.csv"))[:-SET_ASIDE]:
+            with suppress(OSError):
+                old.unlink()
         self.saved_version, self._segment_rows = learner.last_version, 0
         self._known_labels, self._marked = learner.labels, mark
         return True
@@ -238,7 +268,7 @@ class Journal:
         return self._store.append(record)
 
     def _apply(self, record: Record) -> None:
-        rows = record["rows"]
+        rows, self.heard = record["rows"], record.get("heard", self.heard)
         self.rejected.update(record.get("rejected", {}))
         rejections.tell(self._learner, record.get("bad", {}))
         self._learner.add(rows[:, 0], rows[:, 1:])
@@ -275,11 +305,12 @@ class Journal:
 def read_state(folder: Path) -> Learner:
     """One mapping's stored state, whatever the configuration now says. Changes nothing."""
     store = Store(folder)
-    found = recover(store)
+    found = recover(store, {})
     if found.checkpoint is None:
         raise EvokmError(f"{folder} holds no mapping's state; name one such as state/reaching")
     learner = Learner(schema.to_layout(found.checkpoint["layout"]), Learning(), Tuning())
-    Journal(store, learner, History("")).load(found)
+    journal = Journal(store, learner, History(""))
+    journal.load(journal.open())
     return learner
 
 

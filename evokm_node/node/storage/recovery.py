@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +19,7 @@ _NO_ROWS = re.compile(rb"kind.(error|event|told)")  # how the other records begi
 @dataclass
 class Recovered:
     checkpoint: Record | None = None
+    segment: Path = Path()  # that begins with it
     journal: list[Record] = field(default_factory=list)
     damaged: dict[Path, str] = field(default_factory=dict)
     last_version: int = 0  # from the files' names, so that it outlives their contents
@@ -25,8 +27,11 @@ class Recovered:
     lost_tail: int = 0  # bytes of rows at the end of the newest segment
 
 
-def recover(store: Store) -> Recovered:
-    """The newest intact checkpoint, and every intact record after it."""
+def recover(store: Store, unusable: Mapping[Path, str]) -> Recovered:
+    """The newest intact checkpoint, and every intact record after it.
+
+    `unusable` gives the segments whose checkpoints count as damaged, each with the reason.
+    """
     found = Recovered(last_version=max(store.versions(), default=0))
 
     def part(name: str) -> Record | None:
@@ -46,8 +51,11 @@ def recover(store: Store) -> Recovered:
         try:
             if not records or records[0]["kind"] != "checkpoint":
                 raise DamagedError("it has no checkpoint")
-            lost = Losses()
-            found.checkpoint, found.lost = unshelve(records.pop(0), part, lost), lost
+            checkpoint, lost = records.pop(0), Losses()
+            if path in unusable:
+                raise DamagedError(unusable[path])
+            found.checkpoint, found.lost = unshelve(checkpoint, part, lost), lost
+            found.segment = path
         except DamagedError as error:
             found.damaged.setdefault(path, str(error))
         found.journal[:0] = records

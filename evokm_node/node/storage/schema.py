@@ -21,7 +21,8 @@ from evokm_node.learning.readings.screen import Mark, Screen
 from evokm_node.learning.retuning.anchors import NO_HERITAGE
 from evokm_node.learning.retuning.correction import Prior
 from evokm_node.learning.retuning.schedule import Schedule
-from evokm_node.learning.rows import NUMBER, VALUES, Layout
+from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout
+from evokm_node.learning.switch import Switch
 from evokm_node.learning.tally import Tally
 from evokm_node.learning.window import Window
 from evokm_node.machines import model_file
@@ -41,10 +42,23 @@ _TALLY = (
     "pinned",
     "seen",
     "bound",
+    "internal_errors",
+    "last_error",
+    "newest",
+    "began",
 )
+_SWITCH = ("name", "context", "t", "mass", "accepted", "newest")
 _SCHEDULE = ("rows", "last_search", "novel", "back_off", "novel_back_off", "copies")
 _CONTEXT = ("number", "name", "parent", "fitted", "seconds", "versions", "heritage")
-_SINCE_FORMAT_2: Record = {"bound": False, "dead": (), "held": 0.0}
+_OPTIONAL: Record = {  # keys that earlier releases did not write
+    "bound": False,
+    "dead": (),
+    "held": 0.0,
+    "internal_errors": 0,
+    "last_error": None,
+    "switches": (),
+    "late": None,
+}
 _NOISE = ("rowwise", "slow", "widths", "seconds", "weight", "proven")
 _CHANGE = ("channel", "size", "std", "centre", "trend")
 _HABITS = ("is_input", "low", "high", "step", "speed", "bend", "tremble")
@@ -94,6 +108,8 @@ def from_memory(memory: Memory) -> Record:
     return {
         **_fields(memory.tally, _TALLY),
         "dropped": memory.tally.dropped,
+        "switches": [_fields(switch, _SWITCH) for switch in memory.tally.switches],
+        "late": memory.tally.late and _fields(memory.tally.late, _SWITCH),
         "contexts": [*map(_from_context, memory.contexts)],
         "serving": serving and _fields(serving, ("version", "revision", "noise")),
         "pinned_model": None if shared else from_model(serving),
@@ -102,17 +118,18 @@ def from_memory(memory: Memory) -> Record:
         "frozen_at": memory.frozen_at,
         **_fields(memory.pipeline, ("delays", "dead", "held")),
         "ranges": ranges and [ranges.low, ranges.high, ranges.jitter, ranges.count],
-        "unjudged": memory.unjudged,
+        "unjudged": np.vstack(memory.unjudged),
         "stream": memory.stream,
         "screen": _from_screen(memory.screen),
-        "inbox": memory.inbox,
+        "inbox": np.vstack([memory.screen.rows[:0], *memory.inbox]),
     }
 
 
 def to_memory(record: Record, layout: Layout, history: Sequence[Record] = ()) -> Memory:
     record = record if "contexts" in record else _from_format_1(record)
     record = record if "screen" in record else _from_format_2(record, layout, history)
-    record = _SINCE_FORMAT_2 | record
+    stamps = record["contexts"][-1]["rows"][:, TIME].tolist() or [np.nan]
+    record = _OPTIONAL | {"newest": stamps[-1], "began": min(stamps)} | record
     contexts = [_to_context(context, layout) for context in record["contexts"]]
     dead = tuple((a, b) for a, b in record["dead"] if a in layout.pipeline.derive)
     mended = dataclasses.replace(layout.pipeline, dead=dead, held=record["held"])
@@ -120,7 +137,12 @@ def to_memory(record: Record, layout: Layout, history: Sequence[Record] = ()) ->
     if record["serving"] and online:
         serving = dataclasses.replace(serving or online.model, **record["serving"])
     return Memory(
-        Tally(**{key: record[key] for key in _TALLY}, dropped=Counter(record["dropped"])),
+        Tally(
+            **{key: record[key] for key in _TALLY},
+            dropped=Counter(record["dropped"]),
+            switches=tuple(Switch(**own) for own in record["switches"]),
+            late=record["late"] and Switch(**record["late"]),
+        ),
         contexts,
         serving,
         record["rolled_back_to"],
@@ -128,10 +150,10 @@ def to_memory(record: Record, layout: Layout, history: Sequence[Record] = ()) ->
         record["frozen_at"],
         dataclasses.replace(mended, delays=tuple(record["delays"])),
         record["ranges"] and Ranges(*record["ranges"]),
-        record["unjudged"],
+        (record["unjudged"],),
         record["stream"],
         _to_screen(record["screen"]),
-        record["inbox"],
+        (record["inbox"],),
     )
 
 
@@ -160,6 +182,7 @@ def _from_context(context: Context) -> Record:
         "prior": from_prior(context.prior),
         "change": context.change and _from_change(context.change),
         "payload": _from_change(context.payload),
+        "declared_mass": context.declared_mass,
         "wear": [*map(_from_change, context.wear)],
         "earlier": context.earlier and _from_context(context.earlier),
     }
@@ -183,6 +206,7 @@ def _to_context(record: Record, layout: Layout) -> Context:
         prior=to_prior(record["prior"]),
         change=record["change"] and _to_change(record["change"]),
         payload=_to_change(record["payload"]),
+        declared_mass=record.get("declared_mass"),
         wear=[*map(_to_change, record["wear"])],
         earlier=record["earlier"] and _to_context(record["earlier"], layout),
     )
@@ -270,7 +294,8 @@ def _from_format_1(old: Record) -> Record:
     }  # fmt: skip
     low, high = (None, None) if old["range"] is None else old["range"]
     ranges = Ranges.of(rows[:, VALUES]) if len(rows) else None
-    return {key: state.get(key, 0) for key in (*_TALLY, "dropped", "rolled_back_to")} | {
+    counts = {*_TALLY, "dropped", "rolled_back_to"} - {*_OPTIONAL, "newest", "began"}
+    return {key: state.get(key, 0) for key in counts} | {
         "labels": state["words"],
         "last_context": 1,
         "contexts": [context],

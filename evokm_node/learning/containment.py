@@ -1,0 +1,109 @@
+"""Keeps an exception in the learner from stopping its mapping.
+
+The learner goes back to its memory from before the call, as it would after a restart. The rows that
+the call had in hand are set aside, so that neither the next step nor a replay meets them again.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import traceback
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+
+from evokm_node.arrays import Array
+from evokm_node.learning import events
+from evokm_node.learning.constants import STEP
+from evokm_node.learning.events import Kind, Reason
+from evokm_node.learning.learner import Learner
+from evokm_node.learning.memory import Memory
+from evokm_node.learning.retuning.jobs import Outcome
+from evokm_node.learning.rows import NUMBER
+
+SET_ASIDE = 20  # errors whose rows are kept
+
+
+class Containment:
+    """Makes those calls on a learner that no request waits for, and so nobody could refuse."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner = learner
+        self.set_aside: deque[Array] = deque(maxlen=SET_ASIDE)  # rows that are yet to be stored
+
+    def step(self) -> None:
+        learner = self._learner
+        before, job = learner.memory(), learner.job
+        try:
+            learner.step()
+        except Exception as error:
+            rows = self._in_hand(before)
+            if job:  # which the memory owes again
+                before.tally.tell(events.JobCancelled(Kind.SEARCH, Reason.INTERNAL_ERROR))
+            self._go_back(_without(before, rows[:, NUMBER]), error, len(rows))
+            self.set_aside.append(rows)
+
+    def next_job(self) -> None:
+        if self._learner.due():
+            before = self._learner.memory()
+            try:
+                self._learner.next_job()
+            except Exception as error:
+                self._give_up_search(before, error)
+
+    def finish(self, outcome: Outcome) -> None:
+        before = self._learner.memory()
+        try:
+            self._learner.finish(outcome)
+        except Exception as error:
+            self._give_up_search(before, error)
+
+    def _give_up_search(self, before: Memory, error: Exception) -> None:
+        """The same rows would fail again, so the next search waits for more."""
+        before.contexts[-1].schedule.started()
+        before.contexts[-1].fitted = True
+        before.tally.tell(events.JobFailed(Kind.SEARCH, described(error), retry=False))
+        self._go_back(before, error, 0)
+
+    def _go_back(self, memory: Memory, error: Exception, rows: int) -> None:
+        memory.tally.dropped["internal_error"] += rows
+        memory.tally.tell(events.InternalError(described(error), rows))
+        self._learner.restore(memory)
+
+    def _in_hand(self, memory: Memory) -> Array:
+        """The rows that the next step works on, with their measured channels alone."""
+        context, measured = memory.contexts[-1], self._learner.layout.without_derived
+        if context.online and context.behind:
+            return measured(context.window.since(context.online.next_row, STEP))
+        held, *ready = memory.unjudged
+        if ready:
+            return measured(np.vstack([held, np.vstack(ready)[:STEP]]))
+        recent, done, _ = memory.stream or (memory.screen.rows, len(memory.screen.rows), None)
+        inbox = np.vstack([memory.screen.rows[:0], *memory.inbox])[:STEP]
+        return np.vstack([measured(held), recent[done:], memory.screen.rows, inbox])
+
+
+def described(error: Exception) -> str:
+    """Its type, its text and the package's line that it came from, for a bug report."""
+    frames = traceback.extract_tb(error.__traceback__)
+    *_, last = frames[0], *(frame for frame in frames if "evokm_node" in frame.filename)
+    return (
+        f"{type(error).__name__}: {str(error)[:200]}, at {Path(last.filename).name}:{last.lineno}"
+    )
+
+
+def _without(memory: Memory, numbers: Array) -> Memory:
+    def others(rows: Array) -> Array:
+        return ~np.isin(rows[:, NUMBER], numbers)
+
+    window, screen, stream = memory.contexts[-1].window, memory.screen, memory.stream
+    window.replace(window.rows[others(window.rows)])
+    kept = others(screen.rows)
+    return dataclasses.replace(
+        memory,
+        unjudged=tuple(rows[others(rows)] for rows in memory.unjudged),
+        stream=stream if stream and others(stream[0][stream[1] :]).all() else None,
+        screen=dataclasses.replace(screen, rows=screen.rows[kept], marks=screen.marks[kept]),
+        inbox=tuple(rows[others(rows)] for rows in memory.inbox),
+    )
