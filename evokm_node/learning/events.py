@@ -73,6 +73,7 @@ class Rule(Enum):
 
     UNOPPOSED = "no serving model could be compared with it"
     BETTER = "it did better than the serving model on rows that neither had learned"
+    BODY = "it has a body, which the serving model lacks, and it did about as well"
     WORSE = "it did no better than the serving model on rows that neither had learned"
     CHANCE = "it did better on rows that neither had learned, but by no more than chance"
     SPOILS = "it would be worse where the serving model is good"

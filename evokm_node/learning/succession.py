@@ -38,7 +38,7 @@ class Succession:
             self._course.review.weigh()
         elif challenge.context is not context:
             self._tally.tell(events.JobCancelled(events.Kind.SEARCH, Reason.DRIFT))
-        elif figures["rule"] in (Rule.UNOPPOSED, Rule.BETTER):
+        elif figures["rule"] in (Rule.UNOPPOSED, Rule.BETTER, Rule.BODY):
             self._won(outcome, challenge, figures)
         elif context.online:
             self._lost(outcome, challenge, figures, context.online)

@@ -11,12 +11,13 @@ import pytest
 from test_docs import blocks, run_page
 
 from arms import Arm
-from evokm_node import Model
+from evokm_node import Model, PortError
 from evokm_node.cli import parser
 from evokm_node.node import config
 from evokm_node.simulation.robot import DAMAGES, Robot
 from live import feed, free_endpoint, until
 from places import ROOT
+from recordings import nmse
 
 FIRST, LAST = "6d269ad", "e4be45f"
 X = [60.0, 10.0, 0.0, 45.0]
@@ -229,3 +230,18 @@ def test_a_state_from_amid_a_drift_a_search_and_held_rows_opens_whole(release, n
         status = arm.status()
         assert status["accepted"] == 200 and "chain(" in status["machines"][0]["kernel"]
         np.testing.assert_allclose(arm.predict(motion).y, torques, atol=1e-3)
+
+
+@pytest.mark.parametrize("release", [LAST], indirect=True)
+def test_retrain_gives_its_arm_a_body(release, nodes):
+    """The old model is at the noise already, so no challenger can beat it."""
+    client = nodes({"inputs": 6, "outputs": 2}).start().client()
+    client.upload((release.folder / "arm.evokm").read_bytes())
+    feed(client, *(arm := Arm(0, joints=2)).record(1000), batch=1000)
+    x, y = arm.record(1000)
+    with pytest.raises(PortError, match="no body"):
+        client.predict(x[0], terms=True)
+    before = nmse(np.array(client.predict(x).y), y)
+    assert client.retrain(wait=True)["promoted"]
+    assert np.shape(client.predict(x[0], terms=True).terms["mass"]) == (2, 2)
+    assert nmse(np.array(client.predict(x).y), y) < 1.1 * before

@@ -108,3 +108,12 @@ def test_luck_seldom_wins():
 
     assert np.mean([wins(1.0) is Rule.BETTER for _ in range(1000)]) < 0.07
     assert np.mean([wins(0.3) is Rule.BETTER for _ in range(1000)]) > 0.9
+
+
+def test_a_body_that_was_asked_for_wins_a_tie_but_may_do_no_harm():
+    def rule(error, harm=0.0, corner=False):
+        return Comparison(error, 1.0, lead=0.0, harm=harm, gains_body=True).rule(corner)
+
+    assert [rule(0.4), rule(0.98), rule(1.02)] == [Rule.BETTER, Rule.BODY, Rule.BODY]
+    assert [rule(2.0), rule(1.0, harm=2.0)] == [Rule.WORSE, Rule.SPOILS]
+    assert rule(1.0, corner=True) is Rule.CORNER

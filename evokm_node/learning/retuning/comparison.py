@@ -10,6 +10,7 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.learning.constants import CLEAR_RATIO, CORNER_ROWS, CORRELATION, NORMAL, STEP
 from evokm_node.learning.events import Rule
+from evokm_node.learning.retuning.anchors import KEEP
 from evokm_node.machines.coding import difference
 from evokm_node.machines.model import Model
 
@@ -24,6 +25,7 @@ class Comparison:
     champion: float
     lead: float = math.inf  # of the challenger, in standard errors
     harm: float = 0.0  # the error that it would add in the worst region, over the most it may
+    gains_body: bool = False  # the search was asked for, and only the challenger has a body
 
     @classmethod
     def of(cls, ours: Array, theirs: Array, seconds: float, harm: float = 0.0) -> Comparison:
@@ -33,13 +35,16 @@ class Comparison:
     def rule(self, corner: bool) -> Rule:
         """`corner` says that the challenger has a new kernel, from a few rows after a change."""
         halves = self.challenger <= CLEAR_RATIO * self.champion
-        objections = (
-            (Rule.WORSE, self.challenger > self.champion),
+        leads = self.lead >= CHANCE and self.challenger <= self.champion
+        # Nothing beats a champion that is at the noise, so a body need only not spoil these rows.
+        most = (1 + KEEP if self.gains_body else 1) * self.champion
+        verdicts = (
+            (Rule.WORSE, self.challenger > most),
             (Rule.CORNER, corner and not halves),
             (Rule.SPOILS, not self.harm <= 1),
-            (Rule.CHANCE, not (self.lead >= CHANCE or halves)),
+            (Rule.BODY if self.gains_body else Rule.CHANCE, not (leads or halves)),
         )
-        return next((rule for rule, holds in objections if holds), Rule.BETTER)
+        return next((rule for rule, holds in verdicts if holds), Rule.BETTER)
 
 
 def losses(model: Model, x: Array, y: Array, variance: Array) -> Array:

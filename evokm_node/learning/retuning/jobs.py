@@ -63,6 +63,7 @@ class Job:
     heritage: Heritage = NO_HERITAGE
     unloaded: tuple[Model, Array] | None = None  # the same body without its load, and its rows
     tested: bool = False  # the champion has long been judged on rows that it had not seen
+    requested: bool = False  # by a command
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,16 +126,19 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
             with contextlib.suppress(NumericalError):
                 refitted, unaware = (_refit(rival, own, job.tuning) for own in (rows, older))
             # Learning on may have fallen behind what the serving kernel can do. Then that is the
-            # challenger, unless the search has found a better one.
+            # challenger, unless the search has found a better one, or a body that was asked for.
             trials = proposal.model, (unaware or rival).model, champion
             searched, anew, served = (losses(own).mean() for own in trials)
-            if refitted and unaware and anew < min(searched, CLEAR_RATIO * served):
+            behind = anew < min(searched, CLEAR_RATIO * served)
+            gains_body = job.requested and bool(model.shared) and not champion.shared
+            if refitted and unaware and behind and not gains_body:
                 proposal, final = unaware, refitted
             contest = Contest(
                 champion, job.heritage, rows, job.held, job.tuning, losses, job.tested
             )
             on_folds = final.cv_error, refitted.cv_error if refitted else None
             model, found = contest.judge(proposal.model, final.model, trials[1], on_folds)
+            found = dataclasses.replace(found, gains_body=gains_body)
             noise = refitted.model.noise if refitted and not contest.knows_more else None
         better = (
             champion if champion and found and found.champion < found.challenger else final.model

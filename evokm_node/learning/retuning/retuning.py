@@ -68,7 +68,9 @@ class Retuning:
         rivals = champion, context.prior, context.heritage, unloaded
         tested = min(context.noise.seconds, context.seconds) >= MEMORY
         job, before = (
-            Job(layout, tuning, tally.labels, rows, held, *rivals, tested),
+            Job(
+                layout, tuning, tally.labels, rows, held, *rivals, tested, reason is Reason.REQUEST
+            ),
             dataclasses.replace(context.schedule),
         )
         self.challenge = Challenge(job, context, base, reason, before)
