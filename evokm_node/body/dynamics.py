@@ -8,6 +8,7 @@ first. Arrays have the rows last, so that each NumPy call works on all of them.
 from __future__ import annotations
 
 import dataclasses
+import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -123,6 +124,23 @@ class Body:
         """(N, 3): from each joint's origin to the next one's. That of a chain's first is zero."""
         before = np.arange(len(self.slides)) - (self.linkage.depths > 0)
         return np.asarray(self.points - self.points[..., before, :])
+
+    @property
+    def poses(self) -> Array:
+        """(N, 4, 4): of the frames in which the inertial numbers stand."""
+        poses = np.tile(np.eye(4), (len(self.slides), 1, 1))
+        poses[:, :3, :3], poses[:, :3, 3] = self.frames, self.points
+        return poses
+
+    @property
+    def shape(self) -> Array:
+        """(N, 7): each joint's axis, its offset, and whether it slides."""
+        return np.column_stack([self.frames[:, :, 2], self.offsets, self.slides])
+
+    @property
+    def fingerprint(self) -> int:
+        """Of its shape. Vectors of two bodies that share it are along the same axes."""
+        return zlib.crc32(np.rint(1e6 * self.shape).astype("<i8").tobytes())
 
     @cached_property
     def transforms(self) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.body.dynamics import GRAVITY, MAX_JOINTS, Body, frames_along
-from evokm_node.body.inertia import moved, pseudo_of
+from evokm_node.body.inertia import moved, numbers_of, pseudo_of
 from evokm_node.body.linkage import Linkage
 from evokm_node.errors import SettingError, require
 
@@ -36,6 +36,16 @@ class Arm(NamedTuple):
     body: Body
     # For each joint: its child, then all that is welded to that or branches off it, like fingers.
     parts: list[list[Part]]
+    # The axes (3, 3), in the body's frame, of the links that are welded to the first joint's
+    # parent. Any other link, even the root, may turn with a joint that is no input.
+    bases: dict[str, Array]
+    hand: Array  # those of the first chain's last link, with every position at zero
+
+    @property
+    def numbers(self) -> Array:
+        """(N, 10): the file's inertial numbers."""
+        whole = [sum((part.pseudo for part in parts), np.zeros((4, 4))) for parts in self.parts]
+        return numbers_of(moved(np.array(whole), np.linalg.inv(self.body.poses)))
 
 
 def read_body(path: str, named: str | None, inputs: Sequence[str], count: int | None) -> Body:
@@ -63,7 +73,24 @@ def read_arm(path: str, named: str | None, inputs: Sequence[str], count: int) ->
     for name in names:
         if not (own := parts[names.index(name)]) or own[0].name != children[name]:
             raise SettingError("urdf", f"{path} lacks the link {children[name]}")
-    return Arm(names, body, parts)
+    joints, last = {joint.name: joint for joint in robot.joints}, body.linkage.hand
+    axes = parts[last][0].pose[:3, :3]
+    # A mimic joint's offset has turned the body's frames away from the file's.
+    turn = body.frames[last] @ frames_along((axes @ joints[names[last]].axis)[None])[0].T
+    return Arm(names, body, parts, _welded(joints[names[0]].parent, above, path), turn @ axes)
+
+
+def _welded(link: str, above: dict[str, Any], path: str) -> dict[str, Array]:
+    """The axes of the links that cannot move against this one. The topmost is first."""
+
+    def topmost(name: str) -> str:
+        while name in above and above[name].type == "fixed":
+            name = above[name].parent
+        return name
+
+    ways = {name: _way(joint, above, path) for name, joint in above.items()}
+    welded = (name for name in (topmost(link), *above) if topmost(name) == topmost(link))
+    return {name: _pose(ways.get(name, []))[:3, :3] for name in welded}
 
 
 def _pseudo(link: Any, path: str) -> Array:

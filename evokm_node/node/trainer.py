@@ -10,6 +10,7 @@ from evokm_node.arrays import Array
 from evokm_node.learning.constants import STEP
 from evokm_node.learning.learner import Learner
 from evokm_node.learning.retuning.jobs import Job, Outcome
+from evokm_node.machines.tool import Tool
 from evokm_node.node.config import MappingConfig
 from evokm_node.node.ingest.replies import Replies
 from evokm_node.node.ingest.requests import refusing
@@ -124,8 +125,10 @@ class Trainer(Mapping):
         self._assign(effects.job)
         self.serve(effects.model, passing=service.pending > 0)
         for residuals in effects.residuals if self._residuals.has_readers else ():
+            tools = Tool.all_of(residuals.model)  # the force is along the axes of this geometry
+            axes = {"geometry": tools[0].chain.body.fingerprint} if tools else {}
             for message in residuals.messages():
-                self._residuals.write(message)
+                self._residuals.write(message | axes)
         for message in effects.messages:
             self.publish(message)
         if self._waiters:

@@ -13,7 +13,7 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.body import refit, urdf, urdf_writer
 from evokm_node.body.dynamics import GRAVITY, Body, rotation
-from evokm_node.body.inertia import moved, numbers_of, pseudo_inertia
+from evokm_node.body.inertia import moved, pseudo_inertia
 from evokm_node.errors import EvokmError
 from evokm_node.machines.handover.description import ASSUMED, MIRROR, SINGLE_MASSES
 from evokm_node.machines.handover.survey import Survey
@@ -37,7 +37,7 @@ def new_urdf(survey: Survey, name: str) -> Written:
         raise EvokmError("a URDF needs another name for each joint, and two positions share one")
     body, target, names = _upright(survey.chain.body), _target(survey), survey.joint_names
     found = refit.refitted(body, survey.model.mechanics.numbers * _level(survey), target)
-    poses = _poses(body)
+    poses = body.poses
     poses[:, :3, 3] = 0
     pseudo = moved(pseudo_inertia(found.numbers), poses)
     links = [urdf_writer.link(f"link_{k + 1}", own) for k, own in enumerate(pseudo)]
@@ -58,11 +58,7 @@ def edited_urdf(survey: Survey, path: str, named: str | None) -> Written:
     """`named` are the file's joints, separated by commas, if the inputs' names do not tell."""
     _require_body(survey)
     arm, target = urdf.read_arm(path, named, survey.names, survey.chain.joints), _target(survey)
-    poses = _poses(arm.body)
-    whole = np.array(
-        [sum((part.pseudo for part in parts), np.zeros((4, 4))) for parts in arm.parts]
-    )
-    given = numbers_of(moved(whole, np.linalg.inv(poses)))
+    poses, given = arm.body.poses, arm.numbers
     weightless = dataclasses.replace(arm.body, gravity=np.zeros(3))
     body = refit.mounted(arm.body, given, target) if survey.chain.body.gravity.any() else weightless
     found = refit.refitted(body, given, target)
@@ -128,13 +124,6 @@ def _upright(body: Body) -> Body:
     turn = rotation(angle * (across / np.linalg.norm(across) if across.any() else np.eye(3)[0]))
     turned = turn @ body.frames, body.points @ turn.T, turn @ body.gravity
     return Body(*turned, body.slides, body.linkage)
-
-
-def _poses(body: Body) -> Array:
-    """(N, 4, 4): of the frames in which the inertial numbers stand."""
-    poses = np.tile(np.eye(4), (len(body.slides), 1, 1))
-    poses[:, :3, :3], poses[:, :3, 3] = body.frames, body.points
-    return poses
 
 
 def _divided(pseudo: Array, parts: Sequence[urdf.Part]) -> tuple[list[Element], float]:
