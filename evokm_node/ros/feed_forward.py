@@ -3,75 +3,80 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 from math import perm
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError, check
 from evokm_node.node.config import MappingConfig
-from evokm_node.ros.motions import FIELDS, joint_channels
+from evokm_node.ros.motions import ORDERS, model_channels
 from evokm_ports.wire import Message
 
-ORDERS = ("positions", "velocities", "accelerations")  # of a trajectory's point
 SECOND = 10**9
-SPACING = SECOND // 100  # the most between two points, since their efforts are joined by a line
-MOST_POINTS, BATCH = 60_000, 500  # in a trajectory, and in one request
+SPACING = SECOND // 100  # the most between two times at which the model is asked
+MOST_POINTS, BATCH = 60_000, 500  # such times in a trajectory, and in one request
 
 Ask = Callable[[Message], Message]  # the node's predict:io
 
 
+class Torques(NamedTuple):
+    values: Array  # (n, outputs): what the robot is to be sent, in N·m
+    std: Array  # (n, outputs), in N·m
+    novel: int  # how many rows are
+    versions: set[int]  # of the models that answered
+
+
 def add_efforts(
     config: MappingConfig, trajectory: Any, ask: Ask, warn: Callable[[str], None]
-) -> None:
-    """Replaces its points by close ones on the same path, with efforts in N·m.
+) -> set[int]:
+    """Gives its points efforts in N·m, and adds points on the same path where those need them.
 
-    Joints that the model lacks keep the efforts that they have, or get none.
+    Joints that the model lacks keep the efforts that they have, or get none. Returns the versions
+    of the models that answered.
     """
     assert config.ros is not None
     keys = ("effort_unit", "robot_compensates_gravity")
     if unsaid := [f"ros.{key}" for key in keys if getattr(config.ros, key) is None]:
         raise EvokmError(f"the configuration must first state {' and '.join(unsaid)}")
     if not (points := trajectory.points):
-        return
+        return set()
     orders, joints, driven = _places(config, [*trajectory.joint_names])
     times, state, efforts = _read(points, len(trajectory.joint_names), max(orders) + 1)
     dense, state = _subdivided(times, state)
     efforts = np.column_stack([np.interp(dense, times, own) for own in efforts.T])
-    efforts[:, driven], novel = _torques(config, state[:, orders, joints], ask)
-    if novel:
-        warn(f"{novel} of a trajectory's {len(dense)} points are novel")
+    asked = state.copy()
+    asked[-1, 1:] = 0  # the controller stays at the last point, and applies its effort for ever
+    torques = _torques(config, asked[:, orders, joints], ask)
+    efforts[:, driven] = torques.values
+    # The model is most certain somewhere, and a novel stretch must not excuse coarser lines.
+    kept = _needed(dense, torques.values, torques.std.min(0), np.searchsorted(dense, times))
+    if torques.novel:
+        warn(f"{torques.novel} of the {len(dense)} samples along a trajectory are novel")
     if times[0] > SPACING:
         warn("a trajectory begins after time 0, so up to its first point the efforts are a ramp")
     point, duration = type(points[0]), type(points[0].time_from_start)
+    columns = (own[kept].tolist() for own in (dense, state, efforts))
     trajectory.points = [
         point(
             **dict(zip(ORDERS, own, strict=False)),
             effort=effort,
             time_from_start=duration(sec=t // SECOND, nanosec=t % SECOND),
         )
-        for t, own, effort in zip(dense.tolist(), state.tolist(), efforts.tolist(), strict=True)
+        for t, own, effort in zip(*columns, strict=True)
     ]
+    return torques.versions
 
 
 def _places(config: MappingConfig, names: list[str]) -> tuple[list[int], list[int], list[int]]:
     """The order and the joint of each input, derived ones too, and the joint of each output."""
-    assert config.ros is not None
-    measured, pipeline = joint_channels(config.ros.inputs), config.layout.pipeline
-    outputs = joint_channels(config.ros.outputs) or [("", "")]
-    only_efforts = {field for field, _ in outputs} == {"effort"}
-    if measured is None or pipeline.past or pipeline.direction or not only_efforts:
-        raise EvokmError("efforts need a mapping from joints' positions and rates to their efforts")
-    wanted = [(FIELDS.index(field), name) for field, name in measured]
-    wanted += [(wanted[i][0] + 1, wanted[i][1]) for i in pipeline.derive]
-    wanted += [(wanted[i][0] + 2, wanted[i][1]) for i in pipeline.derive_twice]
-    if any(field == "effort" for field, _ in measured) or max(wanted)[0] >= len(ORDERS):
-        raise EvokmError("a trajectory has only positions, velocities and accelerations")
-    if absent := sorted({name for _, name in wanted + outputs} - set(names)):
+    wanted, outputs = model_channels(config)
+    if absent := sorted({*(name for _, name in wanted), *outputs} - set(names)):
         raise EvokmError(f"the trajectory lacks the joints {', '.join(absent)}")
-    joints, driven = ([names.index(name) for _, name in own] for own in (wanted, outputs))
-    return [order for order, _ in wanted], joints, driven
+    joints = [names.index(name) for _, name in wanted]
+    return [order for order, _ in wanted], joints, [*map(names.index, outputs)]
 
 
 def _read(points: list[Any], joints: int, needed: int) -> tuple[Array, Array, Array]:
@@ -115,18 +120,38 @@ def _subdivided(times: Array, state: Array) -> tuple[Array, Array]:
     return np.append(times[segment] + since, times[-1]), np.concatenate([between, state[-1:]])
 
 
-def _torques(config: MappingConfig, x: Array, ask: Ask) -> tuple[Array, int]:
-    """What the robot is to be sent (n, outputs), in N·m, and how many rows are novel."""
+def _needed(times: Array, torques: Array, tolerance: Array, given: Array) -> list[int]:
+    """The `given` rows, and enough others for lines to stay within each joint's tolerance.
+
+    The controller joins efforts by lines. This is the method of Douglas and Peucker (1973).
+    """
+    kept, spans = given.tolist(), [*pairwise(given.tolist())]
+    while spans:
+        first, last = spans.pop()
+        share = (times[first:last, None] - times[first]) / (times[last] - times[first])
+        line = torques[first] + share * (torques[last] - torques[first])
+        errors = (np.abs(torques[first:last] - line) / np.maximum(tolerance, 1e-9)).max(1)
+        if errors.max() > 1:
+            kept.append(worst := first + int(errors.argmax()))
+            spans += [(first, worst), (worst, last)]
+    return sorted(kept)
+
+
+def _torques(config: MappingConfig, x: Array, ask: Ask) -> Torques:
     assert config.ros is not None
-    weightless, torques, novel = config.ros.robot_compensates_gravity, [], 0
+    weightless, torques, std = config.ros.robot_compensates_gravity, [], []
+    novel, versions = 0, set()
     for first in range(0, len(x), BATCH):
         reply = ask({"x": x[first : first + BATCH].tolist(), "terms": weightless})
         gravity = [own["gravity"] for own in reply["terms"]] if weightless else 0
         torques.append(np.subtract(reply["y"], gravity))
+        std += reply["std"]
         novel += sum(reply["novel"])
+        versions.add(reply["version"])
     if novel and weightless and any(value is not None for value in config.guard.fallback):
         raise EvokmError(
             f"{novel} of its points are novel, and there the fallback would cancel the robot's "
             "own gravity compensation"
         )
-    return np.vstack(torques) * config.tuning.newton_metres(len(config.outputs)), novel
+    scale = np.array(config.tuning.newton_metres(len(config.outputs)))
+    return Torques(np.vstack(torques) * scale, np.array(std) * scale, novel, versions)

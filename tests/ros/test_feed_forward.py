@@ -50,28 +50,59 @@ def seconds(trajectory):
     return np.array([t.sec + t.nanosec / 1e9 for t in table(trajectory, "time_from_start")])
 
 
-def echo(request, novel=False):
+def echo(request, novel=False, std=0.01):
     """Its outputs are its last three inputs."""
     x = request["x"]
     terms = [{"gravity": [0, 0, 0]}] * len(x)
-    return {"y": [row[-3:] for row in x], "novel": [novel] * len(x), "terms": terms}
+    reply = {"y": [row[-3:] for row in x], "novel": [novel] * len(x), "terms": terms}
+    return reply | {"std": [[std] * 3] * len(x), "version": 1}
 
 
 @pytest.mark.parametrize("orders", [1, 2, 3])
-def test_close_points_lie_on_the_controller_s_spline_and_joints_go_by_name(orders):
+def test_added_points_lie_on_the_controller_s_spline_and_joints_go_by_name(orders):
     times, state = [0, 0.004, 1.237, 7], np.random.default_rng(0).normal(size=(4, orders, 4))
     trajectory = planned(times, state, ["c", "finger", "a", "b"])
     for point, t in zip(trajectory.points, times, strict=True):
         point.effort = [9, 2 * t, 9, 9]
     add_efforts(mapping(orders=orders), trajectory, echo, pytest.fail)
     t, spline = seconds(trajectory), BPoly.from_derivatives(times, state)
-    assert 0 < np.diff(t).min() < np.diff(t).max() <= 0.01 and {*times} <= {*t.round(9)}
+    assert np.diff(t).min() > 0 and {*times} <= {*t.round(9)}
     for order, key in enumerate(ORDERS):
         wanted = spline(t, order) if order < orders else np.empty((len(t), 0))
         np.testing.assert_allclose(table(trajectory, key), wanted, atol=1e-6)
     efforts = spline(t, orders - 1)
+    efforts[-1] *= orders == 1  # at rest
     efforts[:, 1] = 2 * t
     np.testing.assert_allclose(table(trajectory, "effort"), efforts, atol=1e-6)
+
+
+def test_points_are_added_only_where_lines_would_miss_the_efforts():
+    """It rests for 50 s, and moves for 10. A greater doubt in some place excuses nothing."""
+    times, state, fine = [0, 50, 60], np.zeros((3, 3, 3)), np.arange(0, 59.99, 0.01)
+    state[2, 0] = 10, -20, 30
+
+    def ask(request):
+        return echo(request) | {"std": [[0.01 if row[0] < 5 else 9] * 3 for row in request["x"]]}
+
+    add_efforts(mapping(), trajectory := planned(times, state), ask, pytest.fail)
+    t, wanted = seconds(trajectory), BPoly.from_derivatives(times, state)(fine, 2)
+    sent = np.array([np.interp(fine, t, own) for own in table(trajectory, "effort").T]).T
+    assert t[1] == 50 and len(t) < 50 and np.abs(sent - wanted).max() <= 0.01
+
+
+@pytest.mark.parametrize("speed", [0, 0.5])
+def test_a_trajectory_ends_on_the_holding_torque_and_keeps_its_path(speed):
+    def ask(request):
+        q, dq, ddq = np.hsplit(np.array(request["x"]), 3)
+        return echo(request) | {"y": (20 * q + dq + 2 * ddq).tolist()}
+
+    state = np.array([[-1 - speed, 2 + speed, -2], [0, speed, -2]])[..., None] * np.ones(3)
+    state[:, 0] += 1  # it brakes evenly, and arrives at 1
+    add_efforts(mapping(), trajectory := planned([0, 1], state), ask, pytest.fail)
+    last, efforts = trajectory.points[-1], table(trajectory, "effort")
+    assert [getattr(last, key) for key in ORDERS] == state[-1].tolist()
+    np.testing.assert_allclose(seconds(trajectory)[-2:], [0.99, 1])
+    np.testing.assert_allclose(efforts[-2:], [[16 + speed] * 3, [20] * 3], atol=0.1)
 
 
 def test_a_controller_that_joins_the_efforts_by_lines_gets_the_arm_s_torques(nodes):
@@ -120,8 +151,8 @@ def test_a_trajectory_is_refused(config, times, state, cause):
 def test_novel_points_and_a_late_start_are_warned_of():
     trajectory, warnings = planned([2], np.ones((1, 3, 3))), []
     add_efforts(mapping(), trajectory, lambda own: echo(own, novel=True), warnings.append)
-    assert "1 of a trajectory's 1 points are novel" in warnings[0] and "after time 0" in warnings[1]
-    assert table(trajectory, "effort").tolist() == [[1, 1, 1]]
+    assert "1 of the 1 samples along a trajectory are novel" in warnings[0]
+    assert "after time 0" in warnings[1] and table(trajectory, "effort").tolist() == [[0, 0, 0]]
 
 
 @pytest.mark.parametrize(
