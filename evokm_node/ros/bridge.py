@@ -24,28 +24,27 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
 from rclpy.task import Future
 from sensor_msgs.msg import JointState
-from std_msgs.msg import Bool, String
+from std_msgs.msg import Bool, Float64, String
 from std_srvs.srv import SetBool, Trigger
-from trajectory_msgs.msg import JointTrajectory
 
 from evokm_node.errors import EvokmError
 from evokm_node.node.config import Config, MappingConfig
 from evokm_node.node.status_text import describe, jsonable
+from evokm_node.ros.description import Description
 from evokm_node.ros.exploring import Exploring
-from evokm_node.ros.feed_forward import add_efforts
 from evokm_node.ros.fields import stamp_of
+from evokm_node.ros.frames import Frames
 from evokm_node.ros.graph import Listener, legal
 from evokm_node.ros.health import Warnings, diagnosis
 from evokm_node.ros.link import Link
 from evokm_node.ros.motions import JointLayout
 from evokm_node.ros.streams import Streams
+from evokm_node.ros.trajectories import Trajectories
 from evokm_ports import Keys, Network, PortError, Request
-from evokm_ports.wire import Message
 
 TRIGGERS = ("retrain", "cancel", "rollback")
 SWITCHES = {"pause": "resume", "pin": "unpin"}  # each with the command that undoes it
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-UNKNOWN_PAYLOAD: Message = {"mass": math.nan, "centre": [math.nan] * 3}
 
 
 def run(config: Config, keys: Keys | None, arguments: Sequence[str]) -> None:
@@ -101,6 +100,9 @@ class RosMapping:
         sizes = len(config.inputs), bool(config.layout.pipeline.sources)
         self.link = Link(prefix, *sizes, network.name_server, network.keys, self._warn)
         self._pool, self._not_before, self._urdf = ThreadPoolExecutor(1), 0.0, ""
+        self._description = Description(config, self._warn)
+        self._frames = Frames(self._description, self._ros.base_frame)
+        self._pool.submit(self._description.read_file)
         self._listeners = [
             Listener(node, topic, self._ros.qos, partial(self._hear, topic))
             for topic in self._streams.topics
@@ -113,14 +115,17 @@ class RosMapping:
                 ("novel", Bool, LATCHED),
                 ("contact", Bool, LATCHED),
                 ("force", WrenchStamped, 100),
+                ("force_magnitude", Float64, 100),
                 ("payload", Inertia, LATCHED),
                 ("events", String, 100),
-                ("trajectory_with_efforts", JointTrajectory, 10),
             )
         }
         self._flags: dict[str, bool] = {}
-        self._payload: Message | None = None
-        node.create_subscription(JointTrajectory, f"{name}/trajectory", self._fill, 10, **waiting)
+        self._payload: tuple[float, list[float] | None] | None = None
+        self._geometry: int | None = None  # of the model that gave the newest residual
+        self._trajectories = Trajectories(
+            node, name, config, self.link, self._description, self._aside, self._warn
+        )
         for op in (*TRIGGERS, *SWITCHES):
             kind = SetBool if op in SWITCHES else Trigger
             node.create_service(kind, f"{name}/{op}", self._service(op), **waiting)
@@ -141,10 +146,12 @@ class RosMapping:
         if self._urdf and self.link.status:
             urdf, self._urdf = self._urdf, ""
             self._pool.submit(self._send_urdf, urdf)
-        if (status := self.link.status) and (payload := status.get("payload")) != self._payload:
-            self._payload, known = payload, payload or UNKNOWN_PAYLOAD
-            inertia = Inertia(m=float(known["mass"]), com=_vector(known["centre"]))
-            self._out["payload"].publish(inertia)
+        if status := self.link.status:
+            self._frames.follow(status)
+            if (payload := self._frames.payload(status)) != self._payload:
+                self._payload, (mass, centre) = payload, payload or (math.nan, None)
+                inertia = Inertia(m=float(mass), com=_vector(centre or [math.nan] * 3))
+                self._out["payload"].publish(inertia)
 
     def diagnose(self) -> DiagnosticStatus:
         silences = (listener.silence(self._config.silence) for listener in self._listeners)
@@ -155,6 +162,7 @@ class RosMapping:
         )
         figures |= {f"rows {key}": count for key, count in self.link.counts.items()}
         figures |= {f"lost: {key}": count for key, count in self._streams.lost.items()}
+        figures |= {f"trajectories {key}": n for key, n in self._trajectories.counts.items()}
         figures["rows waiting"] = self.link.waiting
         figures["queue overruns"] = sum(listener.overruns for listener in self._listeners)
         return DiagnosticStatus(
@@ -201,23 +209,40 @@ class RosMapping:
         stamp = Time(sec=seconds, nanosec=nanoseconds)
         self._publish("residual", request.body["data"], stamp)
         self._flag("contact", request.body["contact"])
-        if (force := request.body.get("force")) and self._out["force"].get_subscription_count():
-            message = WrenchStamped()
-            message.header.stamp, message.header.frame_id = stamp, self._ros.base_frame
-            message.wrench.force = _vector(force)
-            self._out["force"].publish(message)
+        self._geometry = request.body.get("geometry")
+        if force := request.body.get("force"):
+            self._publish_force(force, stamp)
+
+    def _publish_force(self, force: list[float], stamp: Time) -> None:
+        if self._out["force_magnitude"].get_subscription_count():
+            self._out["force_magnitude"].publish(Float64(data=math.hypot(*force)))
+        if not self._out["force"].get_subscription_count():
+            return
+        try:
+            frame, turned = self._frames.force(force, self._geometry)
+        except EvokmError as error:
+            self._warn(f"only force_magnitude is published, and no force: {error}")
+            return
+        message = WrenchStamped()
+        message.header.stamp, message.header.frame_id = stamp, frame
+        message.wrench.force = _vector(turned)
+        self._out["force"].publish(message)
 
     def _event(self, request: Request) -> None:
         event = jsonable(request.body) | {"text": describe(request.body)}
+        if force := event.pop("force", None):
+            event["force_magnitude"] = math.hypot(*force)
+            with contextlib.suppress(EvokmError):
+                event["frame_id"], event["force"] = self._frames.force(force, self._geometry)
         self._out["events"].publish(String(data=json.dumps(event)))
 
     def _described(self, message: String) -> None:
         self._urdf = message.data
+        self._pool.submit(self._description.read_text, message.data)
 
     def _send_urdf(self, urdf: str) -> None:
-        joints = [n for s in self._ros.inputs if s.field == "position" for n in s.names or ()]
         try:
-            self.link.command("urdf", text=urdf, joints=",".join(joints) or None)
+            self.link.command("urdf", text=urdf, joints=self._description.joints)
         except PortError as error:
             self._warn(f"the URDF from {self._ros.description} is not used: {error}")
             self._urdf = self._urdf or urdf * (error.code in ("timeout", "not_found"))
@@ -241,11 +266,3 @@ class RosMapping:
             return response
 
         return serve
-
-    async def _fill(self, trajectory: JointTrajectory) -> None:
-        try:
-            ask = partial(self.link.ask, "predict:io")
-            await self._aside(partial(add_efforts, self._config, trajectory, ask, self._warn))
-            self._out["trajectory_with_efforts"].publish(trajectory)
-        except (EvokmError, PortError) as error:
-            self._warn(f"a trajectory was not passed on: {error}")

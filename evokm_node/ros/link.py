@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 
+from evokm_node.client import Client
 from evokm_node.node.answers import NEWS, latest
 from evokm_node.ros.streams import Row
 from evokm_ports import Connection, Keys, PortError
@@ -30,6 +31,7 @@ class Link:
     ) -> None:
         self._prefix, self._inputs, self._derives, self._warn = prefix, inputs, derives, warn
         self._connect = partial(Connection, name_server=name_server, keys=keys)
+        self._client = partial(Client, prefix, name_server, keys=keys)
         # The stream port has the past that derived inputs need.
         self._predictions = self._connect(f"{prefix}/predict:{'i' if derives else 'io'}")
         self._rows: deque[Row] = deque()
@@ -72,6 +74,11 @@ class Link:
         node, _, name = self._prefix.rpartition("/")
         with self._connect(f"{node}/cmd:i") as connection:
             return connection.request({"op": op, "mapping": name, **arguments}, timeout)
+
+    def download(self) -> bytes:
+        """The serving model's file. From any thread."""
+        with self._client() as client:
+            return client.download()
 
     def close(self) -> None:
         self._closing.set()

@@ -31,6 +31,7 @@ ARM["outputs"] = AB | {"field": "effort"}
         "init",
         "exploring",
         "body",
+        "described",
     ],
 )
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Real rclpy peers against the bridge. Started by test_ros.py, in a network namespace."""
 
 import dataclasses
+import itertools
 import json
 import signal
 import subprocess
@@ -13,14 +14,21 @@ import pytest
 from builtin_interfaces.msg import Duration
 from diagnostic_msgs.msg import DiagnosticArray, KeyValue
 from geometry_msgs.msg import Inertia, WrenchStamped
-from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
+from rclpy.qos import (
+    DurabilityPolicy,
+    QoSProfile,
+    qos_profile_sensor_data,
+    qos_profile_system_default,
+)
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
-from std_msgs.msg import Bool, Float64MultiArray, String
+from std_msgs.msg import Bool, Float64, Float64MultiArray, String
 from std_srvs.srv import SetBool, Trigger
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
+import described_arm
 from evokm_node import Model
+from evokm_node.machines import model_file
 from evokm_node.node import config
 from evokm_node.node.config import yaml_text
 from evokm_node.ros.fields import stamp_of
@@ -117,7 +125,7 @@ def test_ur10e(peer, bridge, nodes, data):
     q, dq, ddq = other.x[500, :6], other.x[500, 6:], np.full(6, 0.1)
     point = JointTrajectoryPoint(positions=q[::-1], velocities=dq[::-1], accelerations=ddq)
     plans.publish(JointTrajectory(joint_names=names[::-1], points=[point]))
-    expected = 12 * np.array(client.predict([*q, *dq, *ddq]).y)
+    expected = 12 * np.array(client.predict([*q, *[0] * 12]).y)  # it is the last point
     np.testing.assert_allclose(peer.until(lambda: filled)[0].points[0].effort, expected[::-1])
 
     node.config["mappings"]["arm"]["ros"]["description"] = "/robot_description"
@@ -277,7 +285,7 @@ def test_body(peer, bridge, nodes):
     """The ports are played here, with a body whose gravity is 5 and whose mass is 2."""
     joint, stated = {"topic": "/j", "names": ["a"]}, {"robot_compensates_gravity": True}
     ros = {"inputs": [joint | {"field": field} for field in ("position", "velocity")]}
-    ros |= {"outputs": joint | {"field": "effort"}, "base_frame": "base"}
+    ros |= {"outputs": joint | {"field": "effort"}}
     arm = {"inputs": 2, "outputs": 1, "derive": 2, "torque_scale": 10}
     both = {"arm": ros | stated | {"effort_unit": "current"}, "unsaid": ros | stated}
     node = nodes(mappings={name: arm | {"ros": own} for name, own in both.items()})
@@ -285,13 +293,15 @@ def test_body(peer, bridge, nodes):
     worn = {"cause": "friction", "channel": "y1", "size": 0.5, "size_std": 0.1, "trend": 0.25}
     status = {"version": 1, "nmse": 0.1, "contacts": 0, "coverage": 0.9, "torque_scale": [10]}
     status |= {"context_name": "gear", "payload": payload, "wear": [worn]}
+    status |= {"context": 1, "machines": [{"kernel": "chain(axes=[0, 1, 0], joint=1)"}]}
     drift = {"event": "drift", "reason": "sudden change", "t": 1}
     events = [drift | {"cause": "payload", "size": 1.5, "size_std": 0.02}]
 
     def predict(request):
         x = request.body["x"]
         y, terms = [[5 + 2 * row[2]] for row in x], [{"gravity": [5]}] * len(x)
-        return {"y": y, "novel": [False] * len(x), "terms": terms}
+        reply = {"y": y, "std": [[0.1]] * len(x), "novel": [False] * len(x), "terms": terms}
+        return reply | {"version": 1}
 
     with Network(node.name_server) as network:
         network.serve_names()
@@ -304,7 +314,7 @@ def test_body(peer, bridge, nodes):
 
         def serve():
             while not network.run(stopping.is_set, 0.05):
-                residuals.write(t=7.5, data=[0.0], contact=True, force=[1, 2.0, -3.0])
+                residuals.write(t=7.5, data=[0.0], contact=True, force=[2, 3.0, -6.0])
 
         (serving := threading.Thread(target=serve)).start()
         try:
@@ -318,9 +328,9 @@ def test_body(peer, bridge, nodes):
 def check_body(peer, status, events):
     forces = peer.listen(WrenchStamped, "/robot/arm/force")
     reports = peer.listen(DiagnosticArray, "/diagnostics")
-    force = peer.until(lambda: forces)[0].wrench.force
-    assert (force.x, force.y, force.z, stamp_of(forces[0])) == (1, 2, -3, 7.5)
-    assert forces[0].header.frame_id == "base"
+    sizes = peer.listen(Float64, "/robot/arm/force_magnitude")
+    diagnosed(peer, reports, "no force: there is no URDF")
+    assert peer.until(lambda: sizes)[0].data == 7 and not forces
     told = {pair.key: pair.value for pair in diagnosed(peer, reports, "healthy").values}
     wanted = {"context name": "gear", "payload": "1.5", "coverage": "0.9"}
     assert told.items() > (wanted | {"last change: cause": "payload"}).items()
@@ -331,7 +341,7 @@ def check_body(peer, status, events):
     wanted = KeyValue(key="last contact: force", value="5.0")
     peer.until(lambda: wanted in reports[-1].status[0].values)
     payloads = peer.listen(Inertia, "/robot/arm/payload", LATCHED)
-    assert (peer.until(lambda: payloads)[0].m, payloads[0].com.z) == (1.5, 0.2)
+    assert (peer.until(lambda: payloads)[0].m, np.isnan(payloads[0].com.z)) == (1.5, True)
     status["payload"] = None
     peer.until(lambda: np.isnan(payloads[-1].m))
 
@@ -351,13 +361,117 @@ def check_body(peer, status, events):
         peer.matched(plans := peer.node.create_publisher(JointTrajectory, topic, 1))
         peer.until(lambda: peer.node.count_publishers(topic + "_with_efforts"))  # noqa: B023
         plans.publish(JointTrajectory(joint_names=["a"], points=points))
-    dense = peer.until(lambda: heard["arm"])[0].points
-    np.testing.assert_allclose([point.effort for point in dense], np.full((101, 1), 10 * 2 * 2))
-    assert dense[50].time_from_start.nanosec == 5e8 and dense[50].positions[0] == pytest.approx(
-        0.25
-    )
+    filled = peer.until(lambda: heard["arm"])[0].points
+    np.testing.assert_allclose([point.effort for point in filled], [[10 * 2 * 2]] * 2 + [[0]])
+    assert filled[1].time_from_start.nanosec == 99e7
+    assert filled[1].positions[0] == pytest.approx(0.99**2)
     peer.until(lambda: "ros.effort_unit" in reports[-1].status[1].message)
     assert not heard["unsaid"]
+
+
+def test_described(peer, bridge, nodes):
+    """A real node, whose arm has a URDF. The mapping `amperes` takes its N·m for currents."""
+    joints = {"topic": "/j", "names": described_arm.JOINTS}
+    ros = {"inputs": [joints | {"field": field} for field in ("position", "velocity")]}
+    ros |= {"outputs": joints | {"field": "effort"}, "robot_compensates_gravity": False}
+    ros |= {"description": "/robot_description", "base_frame": "base"}
+    arm = {"inputs": 6, "outputs": 3, "derive": [4, 5, 6]}
+    amperes = arm | {"torque_scale": 12, "ros": ros | {"effort_unit": "current"}}
+    node = nodes(mappings={"arm": arm | {"ros": ros | {"effort_unit": "Nm"}}, "amperes": amperes})
+    node.start()
+    reports = peer.listen(DiagnosticArray, "/diagnostics")
+    described = peer.node.create_publisher(String, "/robot_description", LATCHED)
+    described.publish(String(data=described_arm.URDF))
+    bridge(node)
+    for name in ("arm", "amperes"):
+        peer.until((node.state / name / "robot.urdf").exists)
+        node.client(name).upload(model_file.encode(described_arm.tuned(True)))
+    check_long_trajectories(peer, reports, node.client("arm"))
+    check_directions(peer, reports, node.client("arm"))
+
+
+def check_long_trajectories(peer, reports, client):
+    def counted(place, key, count):
+        wanted = KeyValue(key=f"trajectories {key}", value=str(count))
+        return peer.until(lambda: reports and wanted in reports[-1].status[place].values)
+
+    def minute(points):
+        t = np.linspace(0, 60, points)
+        stamps = (Duration(sec=int(own), nanosec=int(own % 1 * 1e9)) for own in t)
+        rows = zip(described_arm.motion(t / 3) / [[1], [3], [9]], stamps, strict=True)
+        points = [
+            JointTrajectoryPoint(positions=q, velocities=dq, accelerations=ddq, time_from_start=at)
+            for (q, dq, ddq), at in rows
+        ]
+        return JointTrajectory(joint_names=described_arm.JOINTS, points=points)
+
+    topic = "/robot/arm/trajectory"
+    plans = peer.node.create_publisher(JointTrajectory, topic, 10)
+    wrong = peer.node.create_publisher(JointTrajectory, "/robot/amperes/trajectory", 10)
+    peer.matched(plans, wrong)
+    plans.publish(plan := minute(61))
+    wrong.publish(plan)
+    counted(0, "unheard", 1)
+    counted(1, "refused", 1)
+    assert "are 12 times those of the URDF's masses" in reports[-1].status[1].message
+    # The controller's own profile, which is best effort.
+    heard = peer.listen(JointTrajectory, topic + "_with_efforts", qos_profile_system_default)
+    start = JointTrajectory(joint_names=plan.joint_names, points=plan.points[:1])
+    published = itertools.count(2)
+    while not heard:  # until the bridge has found the subscriber
+        plans.publish(start)
+        counted(0, "published", next(published))
+    for count in range(1, 6):
+        plans.publish(plan)
+        peer.until(lambda: sum(len(own.points) > 1 for own in heard) == count)  # noqa: B023
+    last = heard[-1].points[-1]
+    np.testing.assert_allclose(last.effort, client.predict([*last.positions, *[0] * 6]).y)
+    assert len(heard[-1].points) < 600
+    counted(0, "oversized", 0)
+    plans.publish(minute(2000))
+    counted(0, "oversized", 1)
+
+
+def check_directions(peer, reports, client):
+    forces = peer.listen(WrenchStamped, "/robot/arm/force")
+    sizes, now = peer.listen(Float64, "/robot/arm/force_magnitude"), [0.0]
+    events = peer.listen(String, "/robot/arm/events")
+
+    def move(rows, push=(0, 0, 0)):
+        state = described_arm.motion(t := now[0] + np.arange(1, rows + 1) / 50)
+        now[0] = t[-1]
+        client.train(state[:, :2].reshape(-1, 6), described_arm.torques(state, push=push), t)
+        client.settle()
+
+    def contact():
+        """The event of a push with 30 N along the world's x."""
+        events.clear()
+        move(500)
+        move(40, (30, 0, 0))
+        move(100)
+        found = peer.until(lambda: [own for own in events if '"event": "contact"' in own.data])
+        return json.loads(found[0].data)
+
+    client.command("pin")
+    peer.until(lambda: move(5) or (forces and sizes))
+    event = contact()
+    assert event["frame_id"] == forces[-1].header.frame_id == "base"
+    # Three joints show a force only roughly. The world's x is along −y of the base.
+    assert -event["force"][1] > np.cos(np.radians(30)) * event["force_magnitude"] > 15
+
+    def pushes():
+        vectors = [[f.wrench.force.x, f.wrench.force.y, f.wrench.force.z] for f in forces]
+        return [own for own in vectors if np.linalg.norm(own) > 15]
+
+    push = np.median(peer.until(pushes), axis=0)
+    assert -push[1] > np.cos(np.radians(30)) * np.linalg.norm(push)
+    client.command("unpin")
+    client.upload(model_file.encode(described_arm.tuned(False)))
+    client.command("pin")
+    since, event = now[0], contact()
+    assert "force" not in event and event["force_magnitude"] > 15
+    peer.until(lambda: move(5) or "the URDF's geometry" in reports[-1].status[0].message)
+    assert stamp_of(forces[-1]) <= since and max(own.data for own in sizes) > 15
 
 
 def test_init(peer, spawn):

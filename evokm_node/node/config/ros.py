@@ -50,7 +50,7 @@ class RosConfig(Section):
     qos: Literal["auto", "reliable", "best_effort"] = "auto"
     max_rate: Positive | None = None  # of predictions
     description: Topic | None = None  # the topic with the robot's URDF
-    base_frame: str = ""  # the frame_id of the force at the tool
+    base_frame: str = ""  # the link along whose axes the force is given; by default the root
     # Neither has a default, since a wrong guess would drive the robot with the wrong torques.
     effort_unit: Literal["Nm", "current"] | None = None  # of the efforts that are measured
     robot_compensates_gravity: bool | None = None  # whether it adds that to a commanded effort
