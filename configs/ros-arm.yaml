@@ -22,6 +22,9 @@ mappings:
         - {topic: /joint_states, field: velocity, names: *joints}
       outputs:
         - {topic: /joint_states, field: effort, names: *joints}
-      # effort_unit: current              # feed-forward needs these two, and torque_scale for
-      # robot_compensates_gravity: true   # currents: see docs/ros.md
-      # description: /robot_description   # take the geometry from the URDF; needs the urdf extra
+      # The URDF gives the geometry and the force's frame, and checks effort_unit (the urdf extra).
+      # description: /robot_description
+      # Feed-forward needs the next two. The driver reports either N·m or currents, as its version
+      # and use_currents_as_efforts decide: see "UR arms" in docs/ros.md.
+      # effort_unit: Nm                   # or current, with the mapping's torque_scale
+      # robot_compensates_gravity: true
