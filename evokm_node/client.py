@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 import time
@@ -97,6 +96,7 @@ class Client:
 
         The rows are on disk by then. A request that times out is sent once more, and counts once.
         Without `wait` a thread sends them, and this returns at once with what `flush` does.
+        Rows that still wait when the client or the program ends are sent, or their loss is logged.
         """
         if not wait:
             return self._unwaited().add(x, y, t)
@@ -115,15 +115,15 @@ class Client:
         The counts are `accepted`, `rejected` with its `reasons` and the `first_flaw`, `waiting`,
         and `overflow` for those that found no room. `error` says why rows wait, if that is known.
         """
-        return self._unwaited().flush(self._train.timeout)
+        return self._unwaited().flush()
 
     def _unwaited(self) -> Backlog:
-        self._backlog = self._backlog or Backlog(self._connect(self._train.port))
+        self._backlog = self._backlog or Backlog(self._connect(self._train.port), self)
         return self._backlog
 
     def _catch_up(self) -> None:
         if self._backlog:
-            self.flush()
+            self._backlog.wait()
 
     def predict(self, x: Any, *, jacobian: bool = False, terms: bool = False) -> Prediction:
         """`terms` are for a model with a body, and are those of `Model.terms`."""
@@ -208,8 +208,6 @@ class Client:
 
     def close(self) -> None:
         if self._backlog:
-            with contextlib.suppress(PortError):
-                self.flush()
             self._backlog.close()
             self._backlog = None
         for connection in (self._train, self._predict, self._inverse, self._retrain, self._command):

@@ -1,9 +1,13 @@
 """What an `ok` for rows promises, on a disk that is slow, fails or loses power."""
 
 import contextlib
+import subprocess
+import sys
+import threading
 
 import msgpack
 import numpy as np
+import pytest
 import zmq
 
 from evokm_node import Client
@@ -111,3 +115,56 @@ def test_a_timed_replay_does_not_wait_for_the_disk_at_each_row(nodes, robot, tmp
     assert '"accepted": 400' in node.cli("replay", path, *columns, "--json").stdout
     status = node.client().status()
     assert status["accepted"] == 400 > status["ports"]["train:i"]["received"]
+
+
+SENDER = f"""
+import multiprocessing, sys
+from evokm_node import Client
+
+def send():
+    client = Client("/robot/reaching", sys.argv[1], timeout=float(sys.argv[2]))
+    for _ in range(500):
+        client.train({X}, {Y}, wait=False)
+    return client
+"""
+ENDINGS = {
+    "exit": "client = send()",
+    "error": "client = send(); sys.exit(1)",
+    "close": "send().close()",
+    "with": "with send(): pass",
+    "collected": "send()",
+    "child": "multiprocessing.get_context('fork').Process(target=send).start()",
+}
+
+
+def sender(ending, name_server, timeout):
+    """What the program says as it ends."""
+    command = [sys.executable, "-c", SENDER + ENDINGS[ending], name_server, str(timeout)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
+
+
+@pytest.mark.slow
+def test_a_program_that_ends_without_a_flush_sends_its_rows(nodes):
+    client = (node := nodes({"learning": {"min_rows": 5000, "window": 5000}}).start()).client()
+    for count, ending in enumerate(ENDINGS, 1):
+        assert sender(ending, node.name_server, 30) == "", ending
+        assert client.status()["accepted"] == 500 * count, ending
+    client.command("pause")
+    assert "rejected 500 rows" in sender("exit", node.name_server, 30)
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_program_whose_node_is_gone_ends_and_says_what_is_lost(ending):
+    assert "500 rows may not have reached /robot/reaching" in sender(ending, free_endpoint(), 0.1)
+
+
+def test_a_collected_client_sends_its_rows_and_leaves_no_thread(nodes):
+    node = nodes()
+    client = Client("/robot/reaching", node.name_server, timeout=60)
+    before = set(threading.enumerate())
+    client.train(X, Y, wait=False)
+    [thread] = set(threading.enumerate()) - before
+    del client  # which must not wait for the node
+    node.start()
+    until(lambda: not thread.is_alive(), 30)
+    assert node.client().status()["accepted"] == 1
