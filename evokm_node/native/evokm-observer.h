@@ -14,6 +14,7 @@
 #define EVOKM_FALSE_ALARM (7 * 86400.0)
 #define EVOKM_SETTLING 0.1 /* seconds before it flags; a longer gap between ticks starts it anew */
 #define EVOKM_MEMORY 1.0   /* seconds over which it measures the velocities' noise */
+#define EVOKM_WINDOW 10    /* the fewest ticks in a window that checks that noise */
 
 /* Of one joint, in the units of its velocity. */
 typedef struct {
@@ -21,6 +22,8 @@ typedef struct {
     double velocity;
     double acceleration, slower; /* its rate after the observer's filter, and after that twice */
     double noise;                /* the variance of the first about the second */
+    double peak;                 /* the largest square of that difference in this window */
+    int confirmed;               /* a whole window has borne the noise out */
     double mass[EVOKM_JOINTS];   /* its column of M */
 } evokm_tracked;
 
@@ -36,6 +39,7 @@ typedef struct {
     struct {
         int32_t joints; /* 0 before the first tick */
         double t, age;
+        double window;                                    /* how much of this one has passed */
         double excess[EVOKM_JOINTS];                      /* h - y at the last tick */
         double std[EVOKM_JOINTS], sticking[EVOKM_JOINTS]; /* the model's, filtered as r is */
         evokm_tracked joint[EVOKM_JOINTS];
@@ -116,6 +120,22 @@ static inline void evokm_forget(evokm_observer *o) {
     o->false_alarm = false_alarm;
 }
 
+/* No threshold guards the first measurement of the noise, so a garbled reading may be in it, and
+   would hide every push for half a minute. True noise reaches a third of its deviation in any
+   window. Where it does not, the window's peak replaces it, which is as safe as a new start. The
+   checks end with the first that it passes after EVOKM_MEMORY. */
+static inline void evokm_confirm_noise(evokm_observer *o, double dt) {
+    o->past.window += o->contact ? 0 : fmin(dt / EVOKM_SETTLING, 1.0 / EVOKM_WINDOW);
+    if (o->past.window < 1) return;
+    o->past.window = 0;
+    for (evokm_tracked *j = o->past.joint; j < o->past.joint + o->past.joints; j++) {
+        if (j->confirmed || j->peak == 0) continue;
+        if (j->noise > 9 * j->peak) j->noise = j->peak;
+        else j->confirmed = o->past.age >= EVOKM_MEMORY;
+        j->peak = 0;
+    }
+}
+
 /* One tick at t seconds, with the measured outputs y. The accelerations in x are not read.
    Returns 0, or 1 if x is novel. Returns -1 and skips the tick if the plan has no observer, if a
    number is not finite, or if t is that of the last tick. work holds layout.work numbers. */
@@ -176,6 +196,8 @@ static inline int evokm_observe(const evokm_plan *plan, evokm_observer *o, doubl
         evokm_tracked *own = o->past.joint + j;
         const double rough = filtered[j] - own->slower;
         double square = rough * rough;
+        const int quantised = slope[j] == 0 && own->velocity != 0; /* and shows no noise */
+        if (!o->contact && !quantised) own->peak = fmax(own->peak, square);
         if (novel && o->ready) square = fmin(square, 9 * own->noise);
         if (!o->contact && slope[j] != 0)
             own->noise += dt / fmin(o->past.age, EVOKM_MEMORY) * (square - own->noise);
@@ -184,6 +206,7 @@ static inline int evokm_observe(const evokm_plan *plan, evokm_observer *o, doubl
         own->input = (int32_t)velocities[j];
         own->velocity = x[own->input];
     }
+    evokm_confirm_noise(o, dt);
     if (evokm_finite(o->torque, n) && evokm_finite(o->threshold, n) && evokm_finite(o->force, 3))
         return novel;
     evokm_forget(o); /* or an overflow would stay in its filters for ever */

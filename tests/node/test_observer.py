@@ -173,6 +173,23 @@ def test_it_outlives_bad_readings_and_bad_stamps(compiled):
     assert not found.contact[900 : PUSHED.start].any() and found.contact[PUSHED][20:].all()
 
 
+@pytest.mark.parametrize("wild", [1, 65535, 1e20])
+@pytest.mark.parametrize("ticks", [[0], [1], [50], [99], [20, 21, 22], [30, 130]], ids=str)
+def test_wild_velocities_while_it_settles_hide_no_later_push(compiled, ticks, wild):
+    x, y = readings(0.002, push=3)
+    x[ticks, 4] += wild
+    found = compiled(T, x, y)
+    assert not found.contact[900 : PUSHED.start].any() and found.contact[PUSHED][20:].all()
+
+
+def test_nor_do_they_on_an_arm_that_stands_still(compiled):
+    x = np.tile(readings()[0][0] * np.repeat([1, 0, 0], 3), (len(T), 1))
+    y = small_body()[0].predict(x)
+    x[50, 4], y[PUSHED] = 65535, y[PUSHED] - 3
+    found = compiled(T, x, y)
+    assert not found.contact[900 : PUSHED.start].any() and found.contact[PUSHED][20:].all()
+
+
 FOLLOWER = r"""
 #include <cstdio>
 #include "evokm-follower.hpp"
