@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import socket
+import stat
 from pathlib import Path
 
 import msgpack
@@ -332,6 +333,26 @@ def test_every_file_is_synced_before_it_is_renamed(tmp_path, monkeypatch, model)
     model.save(tmp_path / "model")
     store.close()
     assert len(renamed) >= 6 and all(renamed)
+
+
+@pytest.mark.parametrize(
+    ("kind", "code", "works"),
+    [
+        (stat.S_IFDIR, errno.EINVAL, True),
+        (stat.S_IFDIR, errno.EIO, False),
+        (stat.S_IFREG, errno.EINVAL, False),
+    ],
+)
+def test_a_file_system_need_not_sync_its_folders(tmp_path, monkeypatch, kind, code, works):
+    def sync(descriptor, fsync=os.fsync):
+        if stat.S_IFMT(os.fstat(descriptor).st_mode) == kind:
+            raise OSError(code, os.strerror(code))
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", sync)
+    journal = Journal(store := Store(tmp_path), Stream().learner, History(""))
+    assert journal.checkpoint() == works
+    store.close()
 
 
 def test_a_checkpoint_writes_only_what_changed(tmp_path, robot):
