@@ -56,6 +56,7 @@ class MappingService:
         if (store.path / _JOINTS).exists() and config.ros and config.ros.description:
             joints = (store.path / _JOINTS).read_text() or None  # for a job that the replay starts
             self._learner.use_urdf(str(store.path / _URDF), joints, search=False)
+            store.retain(_URDF, _JOINTS)
         self.journal.restore()
         self._noted = self._note_damage()  # and yet to be published
         self._admission = Admission(config, self._learner, self.journal)
@@ -114,6 +115,7 @@ class MappingService:
                 if not self._store.put(name, text.encode()):
                     raise self.journal.refusal()
             self._learner.use_urdf(str(path), joints, search=new)
+        self._store.retain(_URDF, _JOINTS)
         return new
 
     def enter(self, name: str, t: float | None = None, mass: float | None = None) -> Message:
@@ -169,20 +171,25 @@ class MappingService:
     def effects(self, start_jobs: bool = True, retry_storage: bool = False) -> Effects:
         learner, journal = self._learner, self.journal
         if retry_storage and journal.trouble:  # first, so that a job that waited for it starts now
+            self._noted += self._note_trouble()  # or the retry would hide one that a sync has met
             journal.checkpoint()
         if start_jobs and journal.trouble is None:
             journal.contained.next_job()
-        messages, self._noted, note = self._noted + self._note_damage(), [], self.history.note
+        messages, self._noted = self._noted + self._note_damage(), []
         journal.note_news()
         told, residuals = journal.chronicle.take()
         messages += [message for _, message in told]
-        if bool(journal.trouble) != bool(self._trouble):
-            failed: Message = {"event": "storage_failed", "reason": journal.trouble}
-            messages.append(note(failed if journal.trouble else {"event": "storage_restored"}))
-        self._trouble = journal.trouble
+        messages += self._note_trouble()
         if learner.serving is None or learner.serving.version <= journal.saved_version:
             self._model = learner.serving
         return Effects(self._model, learner.job, messages, [event for event, _ in told], residuals)
+
+    def _note_trouble(self) -> list[Message]:
+        before, self._trouble = self._trouble, self.journal.trouble
+        if bool(before) == bool(self._trouble):
+            return []
+        failed: Message = {"event": "storage_failed", "reason": self._trouble}
+        return [self.history.note(failed if self._trouble else {"event": "storage_restored"})]
 
     def _note_damage(self) -> list[Message]:
         damage, self.journal.damage = self.journal.damage, []

@@ -226,6 +226,7 @@ class NameServer:
         return self._epoch, self._generation
 
     def _tick(self) -> None:
+        self._file.mend()
         for owner, seen in list(self._seen.items()):
             self._answer(owner)
             if time.monotonic() - seen > LEASE:

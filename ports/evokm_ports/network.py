@@ -272,6 +272,8 @@ class Network:
                 standby.keep(table)
             else:  # a name server that is new to us may lack what we have kept
                 self._insist(names, {"op": "restore", **standby.table})
+        if standby:
+            standby.mend()
         with self._lock:
             if news["epoch"] != before.get("epoch"):
                 self._wanted |= {

@@ -20,7 +20,7 @@ class TableFile:
     """`table` has `ports`, from name to entry, and `connections`, a list of [from, to]."""
 
     def __init__(self, path: Path | None) -> None:
-        self._path = path
+        self._path, self._stored = path, bool(path and os.path.exists(path))
         self.table: Message = {"ports": {}, "connections": []}
         try:
             if path and path.exists():
@@ -32,12 +32,23 @@ class TableFile:
     def keep(self, table: Message) -> None:
         changed, self.table = table != self.table, table
         if self._path and changed:
-            try:
-                draft = self._path.with_suffix(".tmp")
-                with open(draft, "w", opener=partial(os.open, mode=0o600)) as file:
-                    json.dump(table, file)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(self._path)
-            except OSError as error:
-                log.warning("connections will not outlive a restart: %s", error)
+            self._write(self._path)
+
+    def mend(self) -> None:
+        """Writes the file again if it was deleted, once its folder is back."""
+        path = self._path
+        if path and self._stored and not os.path.exists(path) and os.path.isdir(path.parent):
+            self._stored = False  # so that a disk that refuses is not tried again and again
+            self._write(path)
+
+    def _write(self, path: Path) -> None:
+        try:
+            draft = path.with_suffix(".tmp")
+            with open(draft, "w", opener=partial(os.open, mode=0o600)) as file:
+                json.dump(self.table, file)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+            self._stored = True
+        except OSError as error:
+            log.warning("connections will not outlive a restart: %s", error)

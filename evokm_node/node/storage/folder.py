@@ -14,7 +14,7 @@ from evokm_node.errors import EvokmError
 from evokm_node.files import archive
 from evokm_node.files.archive import FORMAT
 from evokm_node.node.storage import privacy
-from evokm_node.node.storage.store import Store
+from evokm_node.node.storage.store import Store, is_at
 
 SYNC = 1.0  # seconds between syncs of what nobody waits for
 LANES = 8  # stores that can sync at once, so that a file system can merge their commits
@@ -25,31 +25,52 @@ class StateFolder:
         self.path = path
         self._stores: list[Store] = []
         self._lanes: list[_Lane] = []
-        made = [folder for folder in (path, *path.parents) if not folder.exists()]
+        self._unsynced: list[Path] = []  # folders that it has made
+        self._lock = self._take()
+        self._mark()
+
+    def _take(self) -> int:
+        """Makes the folder if need be, and returns its lock."""
+        path = self.path
+        self._unsynced += [folder for folder in (path, *path.parents) if not folder.exists()]
         path.mkdir(privacy.FOLDER, parents=True, exist_ok=True)
-        self._lock = os.open(path, os.O_RDONLY)  # the kernel frees it however we end
+        lock = os.open(path, os.O_RDONLY)  # the kernel frees it however we end
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            found = check_format(path)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            check_format(path)
+            privacy.close_to_others(path)
         except BlockingIOError:
-            os.close(self._lock)
+            os.close(lock)
             raise EvokmError(f"the state folder {path} is in use by another node") from None
-        except EvokmError:
-            os.close(self._lock)
+        except (EvokmError, OSError):
+            os.close(lock)
             raise
-        privacy.close_to_others(path)
+        return lock
+
+    def _mark(self) -> None:
         with contextlib.suppress(OSError):  # each store will report it
-            if found != FORMAT:
+            if check_format(self.path) != FORMAT:
                 marker = json.dumps({"format": FORMAT}).encode()
-                archive.write(path / "format.json", marker, mode=privacy.FILE)
-            for folder in made:
-                archive.sync_path(folder.parent)
+                archive.write(self.path / "format.json", marker, mode=privacy.FILE)
+            while self._unsynced:
+                archive.sync_path(self._unsynced[-1].parent)
+                self._unsynced.pop()
+
+    def _claim(self) -> None:
+        """Before a store writes. The lock and the marker go with a folder that is taken away."""
+        try:
+            if not is_at(self.path, os.fstat(self._lock)):
+                old, self._lock = self._lock, self._take()
+                os.close(old)
+            self._mark()
+        except EvokmError as error:
+            raise OSError(str(error)) from None
 
     def store(self, mapping: str) -> Store:
         if len(self._lanes) < LANES:
             self._lanes.append(_Lane())
         lane = self._lanes[len(self._stores) % LANES]
-        self._stores.append(store := Store(self.path / mapping, lane.wanted.set))
+        self._stores.append(store := Store(self.path / mapping, lane.wanted.set, self._claim))
         lane.stores.append(store)
         return store
 

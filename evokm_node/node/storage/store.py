@@ -15,6 +15,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Set
 from pathlib import Path
+from typing import NamedTuple
 
 from evokm_node.files import archive
 from evokm_node.files.archive import Record
@@ -24,16 +25,39 @@ SEGMENTS, MODELS, DAMAGED = 3, 5, 5  # how many are kept
 _SEGMENT = re.compile(r"(\d+)-v(\d+)\.log")
 _PART = re.compile(rb"[0-9a-f]{32}\.part")
 Synced = Callable[[str | None], object]  # is told why the sync failed, if it did
+_GONE = "its files were deleted, moved or replaced"
+
+
+class _Segment(NamedTuple):
+    """The open one. Writes and syncs succeed on it even when its name is gone."""
+
+    path: Path
+    descriptor: int
+    file: os.stat_result
+    folder: os.stat_result
+    parts: Set[str]
+
+    def check(self) -> None:
+        if not is_at(self.path, self.file):
+            raise OSError(_GONE)
 
 
 class Store:
-    """After any failure `trouble` is set, until a checkpoint succeeds. `wake` asks for a `sync`."""
+    """After any failure `trouble` is set, until a checkpoint succeeds.
 
-    def __init__(self, path: Path, wake: Callable[[], object] = lambda: None) -> None:
-        self.path, self._wake = path, wake
+    `wake` asks for a `sync`. `claim` makes sure that the folder above is this node's, or raises.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        wake: Callable[[], object] = lambda: None,
+        claim: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.path, self._wake, self._claim = path, wake, claim
         self.trouble: str | None = "nothing is written yet"
         self._guard = threading.Lock()  # for these four, which `sync` shares
-        self._descriptor: int | None = None
+        self._segment: _Segment | None = None
         self._dirty = False
         self._waiting: list[Synced] = []
         # A failed sync may drop its pages, so a second one would succeed and prove nothing.
@@ -44,16 +68,18 @@ class Store:
         self._made: set[Path] = set()  # folders that this run has made or found
         self._unsynced: set[Path] = set()  # folders with new entries
         self._parts: dict[Path, Set[str]] = {}  # that each segment needs
+        self._retained: dict[str, bytes] = {}
         self._kept: Set[int] | None = None  # versions to spare, while old files are yet to go
 
     # Appended records
 
     def append(self, record: Record) -> bool:
         """Returns whether the kernel has it, which a kill cannot undo."""
-        if self.trouble or self._descriptor is None:
+        if self.trouble or self._segment is None:
             return False
         try:
-            archive.write_all(self._descriptor, archive.encode(record))
+            self._segment.check()
+            archive.write_all(self._segment.descriptor, archive.encode(record))
         except OSError as error:
             self._fail(error)
             return False
@@ -79,6 +105,7 @@ class Store:
         try:
             if dirty:
                 self._sync_segment()
+            self._check_files()
         except OSError as error:
             with self._guard:
                 failure = self._doubt = self._fail(error)
@@ -92,13 +119,20 @@ class Store:
 
     def _sync_segment(self) -> None:
         with self._guard:
-            if self._descriptor is None:
+            if self._segment is None:
                 return
-            descriptor = os.dup(self._descriptor)  # a checkpoint may close it meanwhile
+            descriptor = os.dup(self._segment.descriptor)  # a checkpoint may close it meanwhile
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+    def _check_files(self) -> None:
+        """Raises unless a restart would find the open segment and its parts."""
+        if segment := self._segment:
+            segment.check()
+            if segment.parts and segment.parts - _names(self.path / "parts"):
+                raise OSError(_GONE)
 
     # Whole files
 
@@ -123,6 +157,7 @@ class Store:
     def put(self, name: str, data: bytes) -> bool:
         """Write a whole file. Returns whether it worked."""
         try:
+            self._check_folder()
             with self.together():
                 self._write(self.path / name, data)
                 self._sync_folders()
@@ -130,6 +165,10 @@ class Store:
             self._fail(error)
             return False
         return True
+
+    def retain(self, *names: str) -> None:
+        """Has checkpoints write these small files again, as they are now, if they go missing."""
+        self._retained |= {name: (self.path / name).read_bytes() for name in names}
 
     def put_part(self, record: Record) -> str:
         """For `checkpoint`'s `make`. A part is named after its content, so it is written once."""
@@ -153,8 +192,10 @@ class Store:
         """
         with self._changing:
             try:
+                self._check_folder()
+                gone = {n: d for n, d in self._retained.items() if not (self.path / n).exists()}
                 with self.together():
-                    for name, data in files.items():
+                    for name, data in (gone | files).items():
                         self._write(self.path / name, data)
                     record, parts = make()
                     self._sync_folders()  # no segment may name what a power cut can take away
@@ -162,16 +203,28 @@ class Store:
                     segment = self.path / f"{number:08d}-v{version}.log"
                     self._write(segment, archive.encode({"kind": "checkpoint", **record}))
                     self._sync_folders()
-                    descriptor = os.open(segment, os.O_WRONLY | os.O_APPEND)
+                    found = segment.stat(), self.path.stat()
+                    new = _Segment(
+                        segment, os.open(segment, os.O_WRONLY | os.O_APPEND), *found, parts
+                    )
             except OSError as error:
                 self._fail(error)
                 return False
             self._parts[segment], self._kept = parts, kept
         with self._guard:
-            old, self._descriptor, self._dirty = self._descriptor, descriptor, False
+            old, self._segment, self._dirty = self._segment, new, False
             self.trouble = self._doubt = None
         _close(old)
         return True
+
+    def _check_folder(self) -> None:
+        """A loss fails one write, so that it is reported. The next may begin the folder anew."""
+        if not self.trouble:
+            self._check_files()
+        if self._segment and not is_at(self.path, self._segment.folder):
+            if self.segments():  # such as a backup's, which our checkpoints would push out
+                raise OSError("another state is in its place: restart to use that, or remove it")
+            self._made.clear()
 
     def _write(self, path: Path, data: bytes) -> None:
         self._make(path.parent)
@@ -189,6 +242,7 @@ class Store:
                 archive.sync_path(path.parent)
 
     def _make(self, folder: Path) -> None:
+        self._claim()
         for own in (self.path, folder):
             if own not in self._made or not own.is_dir():
                 own.mkdir(privacy.FOLDER, parents=True, exist_ok=True)
@@ -250,19 +304,31 @@ class Store:
 
     def close(self) -> None:
         with self._guard:
-            descriptor, self._descriptor = self._descriptor, None
+            segment, self._segment = self._segment, None
             self._doubt = "the node is stopping"
-        _close(descriptor)
+        _close(segment)
 
     def _fail(self, error: OSError) -> str:
         self.trouble = trouble = f"cannot write to the state folder: {error.strerror or error}"
         return trouble
 
 
-def _close(descriptor: int | None) -> None:
-    if descriptor is not None:
+def _close(segment: _Segment | None) -> None:
+    if segment:
         with contextlib.suppress(OSError):  # it may repeat the error of a sync
-            os.close(descriptor)
+            os.close(segment.descriptor)
+
+
+def is_at(path: Path, file: os.stat_result) -> bool:
+    """Whether the path still leads to this very file or folder."""
+    try:
+        return os.path.samestat(path.stat(), file)
+    except FileNotFoundError:
+        return False
+
+
+def _names(folder: Path) -> set[str]:
+    return set(os.listdir(folder)) if folder.is_dir() else set()
 
 
 def numbers(segment: Path) -> tuple[int, int]:
