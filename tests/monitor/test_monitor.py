@@ -9,6 +9,7 @@ import time
 import numpy as np
 import pytest
 
+from evokm_node.node.status_text import CONDITIONS
 from live import free_endpoint, until
 from places import ROOT
 from watching import DATE, WorkingArm, fetch, monitor
@@ -123,4 +124,63 @@ def test_a_dead_monitor_raises_an_alert(need, tmp_path):
     ]
     rules = [str(ROOT / "configs" / "alerts.yml")]
     (tmp_path / "t.yml").write_text(json.dumps({"rule_files": rules, "tests": tests}))
+    subprocess.run(["promtool", "test", "rules", tmp_path / "t.yml"], check=True)
+
+
+@pytest.mark.slow
+def test_trouble_that_lasts_raises_its_alert_through_brief_changes(need, tmp_path):
+    need(shutil.which("promtool"), "install prometheus")
+
+    def case(alert, minutes, fires, *cycle):
+        """The states follow each other round and round, each for so many scrapes of 15 s."""
+        states = [state for state, scrapes in cycle for _ in range(scrapes)]
+        states = (states * 4 * minutes)[: 4 * minutes + 1]
+        up = [state not in ("down", "unwatched") for state in states]
+        series = {"evokm_up": [None if s == "unwatched" else int(s != "down") for s in states]}
+        for words in CONDITIONS:
+            name = f'evokm_condition{{mapping="m",condition="{words}"}}'
+            series[name] = [
+                int(s == words) if on else None for s, on in zip(states, up, strict=True)
+            ]
+        for reason in ("frozen", "not_finite"):
+            name = f'evokm_channel_faulty{{mapping="m",channel="c",reason="{reason}"}}'
+            series[name] = [1 if state == reason else None for state in states]
+        # It must fire all through the last five minutes, or never.
+        firing = f'max(ALERTS{{alertname="Evokm{alert}",alertstate="firing"}}) or vector(0)'
+        over = "min_over_time(({})[5m:15s])" if fires else "max_over_time(({})[2h:15s])"
+        wanted = {
+            "eval_time": f"{minutes}m",
+            "exp_samples": [{"labels": "{}", "value": int(fires)}],
+        }
+        return {
+            "name": f"{alert} {cycle}",
+            "interval": "15s",
+            "input_series": [
+                {"series": name, "values": " ".join(map(str, own)).replace("None", "stale")}
+                for name, own in series.items()
+            ],
+            "promql_expr_test": [{"expr": over.format(firing), **wanted}],
+        }
+
+    tests = [
+        case("NotLearning", 66, True, ("inaccurate", 1)),
+        case("NotLearning", 80, True, ("inaccurate", 80), ("contact", 2)),
+        case("NotLearning", 80, True, ("inaccurate", 80), ("down", 4)),
+        case("NotLearning", 80, True, ("inaccurate", 80), ("adapting", 80)),
+        case("NotLearning", 80, False, ("inaccurate", 200), ("healthy", 200)),
+        case("NotLearning", 80, False, ("adapting", 2), ("healthy", 10)),
+        case("SensorTrouble", 15, True, ("sensor fault", 3), ("healthy", 1)),
+        case("SensorTrouble", 15, True, ("sensor fault", 2), ("sensors silent", 2)),
+        case("SensorTrouble", 15, False, ("sensor fault", 2), ("healthy", 10)),
+        case("ChannelFaulty", 15, True, ("frozen", 3), ("healthy", 1)),
+        case("ChannelFaulty", 15, True, ("frozen", 2), ("not_finite", 2)),
+        case("ChannelFaulty", 15, False, ("frozen", 2), ("healthy", 10)),
+        case("Down", 15, True, ("down", 2), ("healthy", 1)),
+        case("Down", 15, False, ("down", 1), ("healthy", 10)),
+        case("MonitorDown", 15, True, ("healthy", 1), ("unwatched", 3)),
+        case("MonitorDown", 15, False, ("healthy", 10), ("unwatched", 2)),
+    ]
+    rules = [str(ROOT / "configs" / "alerts.yml")]
+    plan = {"rule_files": rules, "evaluation_interval": "15s", "tests": tests}
+    (tmp_path / "t.yml").write_text(json.dumps(plan))
     subprocess.run(["promtool", "test", "rules", tmp_path / "t.yml"], check=True)
