@@ -165,4 +165,7 @@ def added(first: Change, second: Change) -> Change:
     sizes = np.array([first.size or 0.0, second.size or 0.0])
     centre = sizes @ [first.centre, second.centre] / (sizes.sum() or np.inf)
     std = float(np.hypot(first.std or 0.0, second.std or 0.0))
-    return dataclasses.replace(second, size=float(sizes.sum()), std=std, centre=(*centre.tolist(),))
+    geometry = None if first.size and first.geometry != second.geometry else second.geometry
+    return dataclasses.replace(
+        second, size=float(sizes.sum()), std=std, centre=(*centre.tolist(),), geometry=geometry
+    )

@@ -32,6 +32,7 @@ class Change:
     std: float | None = None
     centre: tuple[float, ...] = (0.0, 0.0, 0.0)  # of a payload, in metres from the last joint
     trend: float | None = None  # of a slow one, in its size an hour
+    geometry: int | None = None  # the fingerprint of the body along whose axes the centre is
 
     def figures(self) -> dict[str, Any]:
         own = {

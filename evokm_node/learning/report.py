@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from evokm_node.learning.changes import Changes
-from evokm_node.learning.contexts import Bank, Context
+from evokm_node.learning.contexts import NO_LOAD, Bank, Context
 from evokm_node.learning.course import Course
 from evokm_node.learning.events import Trouble
 from evokm_node.learning.prequential import RECENT
+from evokm_node.machines.tool import Tool
 
 
 def status(changes: Changes, course: Course) -> dict[str, Any]:
@@ -52,8 +53,9 @@ def contexts(bank: Bank) -> list[dict[str, Any]]:
 
 
 def _payload(context: Context) -> dict[str, Any] | None:
-    """None unless its model is a body."""
-    if not (context.online and context.online.model.shared):
+    """None unless its model is a body. A centre is zero unless it is along that body's axes."""
+    if not (tools := Tool.all_of(context.online.model) if context.online else []):
         return None
     own = context.payload
-    return {"mass": own.size, "std": own.std, "centre": [*own.centre]}
+    centre = own.centre if own.geometry == tools[0].geometry else NO_LOAD.centre
+    return {"mass": own.size, "std": own.std, "centre": [*centre], "geometry": tools[0].geometry}

@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from evokm_node.errors import EvokmError
 from evokm_node.learning import events
 from evokm_node.learning.contexts import VERSIONS, Bank
@@ -68,6 +70,10 @@ class Versions:
         context, serving = self._bank.current, self.serving
         if context.online is None:
             return
+        # A model with NaN would answer NaN, and a checkpoint of it would never open.
+        model = context.online.model
+        finite(model.noise * context.noise.widths)
+        finite(np.array([h.machine.weights.sum() + h.machine.root.sum() for h in model.heads]))
         if self._promotions and not context.behind:
             self.serving, self.served = self.coming, context.online.model
             for event in self._promotions:
@@ -100,11 +106,6 @@ class Versions:
         assert context.online is not None
         model, pipeline = context.online.model, self._samples.pipeline
         noise = model.noise * context.noise.widths
-        for values in (
-            noise,
-            *(a for h in model.heads for a in (h.machine.weights, h.machine.root)),
-        ):
-            finite(values.sum())  # or it would answer NaN, and its checkpoint would never open
         return dataclasses.replace(
             model, noise=noise, version=version, revision=revision, pipeline=pipeline
         )

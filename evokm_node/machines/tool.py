@@ -41,6 +41,11 @@ class Tool:
         return [cls(model, chain, own.stop - 1) for own in arms if chain]
 
     @property
+    def geometry(self) -> int:
+        """The same for two tools only if forces and centres have the same axes on both."""
+        return self.chain.body.fingerprint
+
+    @property
     def usual_mass(self) -> float:
         """The most that such an arm may be expected to carry."""
         return max(self.chain.masses or ())

@@ -126,7 +126,7 @@ class Trainer(Mapping):
         self.serve(effects.model, passing=service.pending > 0)
         for residuals in effects.residuals if self._residuals.has_readers else ():
             tools = Tool.all_of(residuals.model)  # the force is along the axes of this geometry
-            axes = {"geometry": tools[0].chain.body.fingerprint} if tools else {}
+            axes = {"geometry": tools[0].geometry} if tools else {}
             for message in residuals.messages():
                 self._residuals.write(message | axes)
         for message in effects.messages:

@@ -29,16 +29,10 @@ class Frames:
     def __init__(self, description: Description, base_frame: str) -> None:
         self._description, self._base_frame = description, base_frame
         self._body: Body | None = None  # the serving model's
-        self._centres: dict[int, tuple[list[float], int]] = {}  # by context, with their geometry
 
     def follow(self, status: Message) -> None:
         payload = status.get("payload")
-        self._body = body = body_of(status["machines"][0]["kernel"]) if payload else None
-        # A centre keeps its numbers when a model with another geometry takes over.
-        if payload and body:
-            centre, _ = self._centres.get(status["context"], (None, None))
-            if centre != payload["centre"]:
-                self._centres[status["context"]] = payload["centre"], body.fingerprint
+        self._body = body_of(status["machines"][0]["kernel"]) if payload else None
 
     def force(self, force: Sequence[float], geometry: int | None) -> tuple[str, list[float]]:
         """A frame_id, and the force along its axes. Raises why, if they are not known."""
@@ -53,9 +47,9 @@ class Frames:
         """In the status last followed: its mass, and its centre in the last link's frame."""
         if not (payload := status.get("payload")):
             return None
-        centre, geometry = self._centres.get(status["context"], ([], None))
+        centre = payload["centre"]
         try:
-            arm = self._arm(geometry)
+            arm = self._arm(payload.get("geometry"))
         except EvokmError:
             return payload["mass"], None
         # A mass that was only stated has no centre, and the status does not say which arm holds it.

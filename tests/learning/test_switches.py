@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from evokm_node import EvokmError, PortError
+from evokm_node import EvokmError, PortError, tune
 from evokm_node.learning.learner import Learner
 from evokm_node.learning.rows import TIME
 from evokm_node.simulation.robot import DAMAGES, NOISE
@@ -134,6 +134,17 @@ def test_a_known_name_takes_another_mass():
         assert cell.stream.status("payload")["mass"] == pytest.approx(mass)
         assert cell.work(3) < 0.3
     assert not cell.stream.events("drift", "contact") and cell.stream.status("contexts") == 2
+
+
+def test_a_centre_is_given_only_along_the_serving_body_s_axes():
+    cell = Cell()
+    cell.arm.carry(2)
+    cell.work(2)
+    assert any((weighed := cell.stream.status("payload"))["centre"])
+    other = tune(*cell.arm.record(300), workers=1, kernel="chain", evaluations=0).model
+    cell.stream.learner.adopt(other, "another geometry")
+    payload = cell.stream.status("payload")
+    assert payload["geometry"] != weighed["geometry"] and payload["centre"] == [0, 0, 0]
 
 
 def test_the_reply_says_why_a_known_name_keeps_its_model(tmp_path):

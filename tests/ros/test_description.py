@@ -28,7 +28,8 @@ def described(text=URDF):
 
 
 def status(model, centre=(0.1, 0.2, 0.3)):
-    return {"machines": model.describe(), "context": 1, "payload": {"mass": 2, "centre": [*centre]}}
+    payload = {"mass": 2, "centre": [*centre], "geometry": geometry(model)}
+    return {"machines": model.describe(), "payload": payload}
 
 
 def geometry(model):
@@ -85,7 +86,7 @@ def test_no_direction_is_known_unless_the_geometry_that_gave_it_is_the_urdf_s():
             frames.force([30, 0, 0], geometry(model))
         assert frames.payload(status(model)) == (2, None)
     frames.follow(status(given))  # what the evolved model measured stays along its axes
-    assert frames.payload(status(given)) == (2, None)
+    assert frames.payload(status(evolved)) == (2, None)
     with pytest.raises(EvokmError, match=other):
         frames.force([30, 0, 0], geometry(evolved))
     with pytest.raises(EvokmError, match="stands on world, base"):

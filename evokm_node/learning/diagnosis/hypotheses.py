@@ -143,7 +143,7 @@ class Hypotheses:
             centre = (*lever.tolist(),)
             std = float(sizes[0] * fit.covariance[0, 0] ** 0.5)
             model = partial(corrections.loaded, tool, fit.mean.tolist(), fit.scale)
-            change = Change(Cause.PAYLOAD, None, mass, std, centre)
+            change = Change(Cause.PAYLOAD, None, mass, std, centre, geometry=tool.geometry)
             yield Explanation(Kind.CHANGE, fit.evidence, change, model, key, misfit=fit.misfit)
 
     def offsets(self) -> Iterator[Explanation]:

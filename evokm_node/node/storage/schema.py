@@ -27,6 +27,7 @@ from evokm_node.learning.tally import Tally
 from evokm_node.learning.window import Window
 from evokm_node.machines import model_file
 from evokm_node.machines.model import Model
+from evokm_node.machines.tool import Tool
 
 _TALLY = (
     "labels",
@@ -197,15 +198,17 @@ def _to_context(record: Record, layout: Layout) -> Context:
     )
     window.replace(record["rows"])
     owed = schedule["owed"] and Reason(schedule["owed"])
+    online = online and OnlineModel(model_file.from_record(Model, online[0]), online[1])
+    geometry = next((tool.geometry for tool in Tool.all_of(online.model)), None) if online else None
     return Context(
         **{key: record[key] for key in _CONTEXT},
         window=window,
         schedule=Schedule(**{key: schedule.get(key, 0) for key in _SCHEDULE}, owed=owed),
-        online=online and OnlineModel(model_file.from_record(Model, online[0]), online[1]),
+        online=online,
         noise=Noise(**record["noise"]),
         prior=to_prior(record["prior"]),
         change=record["change"] and _to_change(record["change"]),
-        payload=_to_change(record["payload"]),
+        payload=_to_change(record["payload"], geometry),
         declared_mass=record.get("declared_mass"),
         wear=[*map(_to_change, record["wear"])],
         earlier=record["earlier"] and _to_context(record["earlier"], layout),
@@ -213,12 +216,14 @@ def _to_context(record: Record, layout: Layout) -> Context:
 
 
 def _from_change(change: Change) -> Record:
-    return _fields(change, _CHANGE) | {"cause": change.cause.value}
+    return _fields(change, _CHANGE) | {"cause": change.cause.value, "geometry": change.geometry}
 
 
-def _to_change(record: Record) -> Change:
+def _to_change(record: Record, geometry: int | None = None) -> Change:
+    """Release 0.2.0 stored no geometry with a centre, so that of its context is given."""
     channel, size, std, centre, trend = (record[key] for key in _CHANGE)
-    return Change(Cause(record["cause"]), channel, size, std, tuple(centre), trend)
+    geometry = record.get("geometry", geometry)
+    return Change(Cause(record["cause"]), channel, size, std, tuple(centre), trend, geometry)
 
 
 def _from_rules(old: Record) -> Record:
