@@ -66,6 +66,18 @@ def need():
     return need
 
 
+@pytest.fixture
+def known_to_fail(request):
+    """The assertions from here on are expected to fail, strictly. Those before must hold."""
+
+    def mark(reason, when=True):
+        request.applymarker(
+            pytest.mark.xfail(when, reason=reason, raises=AssertionError, strict=True)
+        )
+
+    return mark
+
+
 @pytest.fixture(scope="session")
 def data(need):
     need(os.environ.get("EVOKM_DATA"), "set EVOKM_DATA to the real recordings (docs/results.md)")

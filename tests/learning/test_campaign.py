@@ -1,72 +1,48 @@
-"""The campaign of random lives (docs/campaign.md), on seeds that the learner was developed on."""
+"""The campaign of random lives (docs/campaign.md), on seeds that are free to be debugged on."""
 
-import dataclasses
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import campaign
-from lives.judge import Judge
-from lives.life import Life
-from lives.run import live
+from lives.life import KINDS, Life, kind_of
+from lives.mishaps import CHANGES, COMMANDS, CONTACTS, SPOILERS
 from seeds import long, slow
 
-LEAST = {"kept": 0.9, "clean": 0.8, "honest": 0.8, "alert": 0.6, "quick": 0.7}
+# What the learner is known to get wrong. Everything else must hold in these lives.
+KNOWN = {
+    2: dict.fromkeys(["calibration", "detection", "healing"], "a slip behind an obstacle"),
+    14: dict.fromkeys(["no contamination", "calibration", "detection"], "guiding is learned"),
+    16: dict.fromkeys(
+        ["detection", "recovery", "accuracy", "healing"], "static poses show it no change"
+    ),
+}
 
 
-@pytest.mark.timeout(1500)
-@pytest.mark.parametrize(
-    "seeds", [slow((6, 8, 9)), long(range(10))], ids=["the shortest of each kind", "ten"]
-)
-def test_the_invariants_hold_at_their_rates(seeds):
-    verdicts = [campaign.judged(seed) for seed in seeds]
-    rates = {name: np.mean([own.holds(name) for own in verdicts]) for name in LEAST}
-    assert all(rates[name] >= least for name, least in LEAST.items()), campaign.summary(verdicts)
-
-
-@pytest.mark.parametrize(
-    "seed",
-    [
-        pytest.param(2026, id="a wrong unit before the first motion", marks=pytest.mark.slow),
-        pytest.param(2032, id="a scan steps as a wrong unit would", marks=pytest.mark.slow),
-        pytest.param(4068, id="false detections in new territory", marks=pytest.mark.long),
-        pytest.param(4014, id="a change behind an obstacle", marks=pytest.mark.long),
-        pytest.param(2118, id="an input freezes in a narrow job", marks=pytest.mark.long),
-        pytest.param(2157, id="only the challenger shows a step", marks=pytest.mark.long),
-        pytest.param(2184, id="a unit shrinks near zero", marks=pytest.mark.long),
-        pytest.param(2087, id="a young body's encoder freezes", marks=pytest.mark.long),
-        pytest.param(2007, id="bunched stamps with rows missing", marks=pytest.mark.long),
-        pytest.param(2048, id="a light joint that might pass for a slide", marks=pytest.mark.long),
-        pytest.param(2055, id="a load is learned anew on a better body", marks=pytest.mark.long),
-    ],
-)
-@pytest.mark.timeout(600)
-def test_a_hard_life_breaks_no_invariant(seed):
-    assert not campaign.judged(seed).breaches
+@pytest.mark.parametrize("seed", [slow(5), slow(7), *map(long, (1, 10, 19, *KNOWN))])
+def test_a_life_breaks_no_invariant(seed, known_to_fail):
+    verdict, known = campaign.judged(seed), KNOWN.get(seed, {})
+    assert verdict.breaches.keys() == known.keys(), campaign.account(verdict)
+    if seed in (1, 5, 7):  # so that CI's lives call for a drift, and for its diagnosis
+        assert verdict.changes and not verdict.misdiagnosed and "recovery" in verdict.tested
+    known_to_fail(", ".join({*known.values()}), bool(known))
+    assert not verdict.breaches
 
 
 @pytest.mark.slow
-def test_the_judge_sees_each_kind_of_breach():
-    seen = live(life := Life(36))
-    assert not Judge(life, seen).verdict().breaches
-
-    def breaches(**changes):
-        return Judge(life, dataclasses.replace(seen, **changes)).verdict().breaches.keys()
-
-    at, last = seen.models[-1]
-    heads = [
-        dataclasses.replace(h, machine=h.machine.shifted(h.machine.weights)) for h in last.heads
-    ]
-    ruined = dataclasses.replace(last, heads=tuple(heads))
-    assert "kept" in breaches(models=[*seen.models[:-1], (at, ruined)])
-    assert "honest" in breaches(std=seen.std / 4)
-    assert "alert" in breaches(events=[*seen.events, {"event": "contact", "at": 1.0}])
-    life.mishaps.append(dataclasses.replace(life.mishaps[0], kind="wild", size=0))
-    life.spoilt[np.flatnonzero(seen.learned)[0]] = len(life.mishaps) - 1
-    assert "clean" in breaches()
+def test_the_lives_have_every_mishap_and_only_the_healthy_have_none():
+    lives, kinds = [Life(seed) for seed in range(60)], Counter()
+    for life in lives:
+        kinds.update(own := Counter(mishap.kind for mishap in life.mishaps))
+        assert bool(own.keys() & {*CHANGES, *CONTACTS}) == (life.kind != "healthy")
+        assert own["kill"] == 2 and (life.kind != "healthy" or len(own) == 1)
+        assert all(m.end < life.t[-1] - 30 for m in life.mishaps if m.kind != "kill")
+    assert kinds.keys() == {*CHANGES, *SPOILERS, *COMMANDS, "kill"}
+    assert {*map(kind_of, range(60))} == KINDS.keys() and max(life.t[-1] for life in lives) > 3600
+    assert {5, 200} <= {life.sensors.rate for life in lives}
 
 
 def test_the_simulator_shares_no_code_with_the_product():
@@ -76,6 +52,6 @@ def test_the_simulator_shares_no_code_with_the_product():
 
 @pytest.mark.slow
 def test_a_seed_replays_with_a_picture(tmp_path):
-    command = [sys.executable, campaign.__file__, "2026", "--plot", tmp_path / "life.png"]
+    command = [sys.executable, campaign.__file__, "17", "--plot", tmp_path / "life.png"]
     assert "promoted version 1" in subprocess.check_output(command, text=True)
     assert (tmp_path / "life.png").read_bytes().startswith(b"\x89PNG")

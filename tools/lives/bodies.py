@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pinocchio as pin
@@ -12,13 +12,33 @@ from scipy.spatial.transform import Rotation
 Array = NDArray[np.float64]
 
 
-@dataclass(frozen=True)
-class Shape:
-    """How the robot differs from when it was new."""
+class Defect(NamedTuple):
+    """One way in which the robot differs from when it was new.
 
-    tool: float = 0.0  # from 0 to 1
-    slip: tuple[int, float] = (0, 0.0)  # a joint, and the radians that its encoder misses
-    wear: float = 0.0  # from 0 to 1
+    | cause    | index     | size                                       |
+    | tool     |           | from 0 to 1                                |
+    | slip     | a joint   | the radians that its encoder misses        |
+    | friction | a joint   | further dry friction, in N·m               |
+    | warmth   |           | the share by which all friction has fallen |
+    | warp     |           | from 0 to 1: a function's change of shape  |
+    | offset   | an output | in SI units                                |
+    | gain     | an output | a share                                    |
+    """
+
+    cause: str
+    index: int
+    size: float
+
+
+Shape = tuple[Defect, ...]
+NEW: Shape = ()
+TOOL_MASS = 2.5  # kg, of an arm's tool of size 1
+
+
+def total(shape: Shape, cause: str, count: int = 1) -> Array:
+    """(count,): the sum of these defects' sizes for each index."""
+    own = [defect for defect in shape if defect.cause == cause]
+    return np.bincount([d.index for d in own], [d.size for d in own], count).astype(float)
 
 
 class Body:
@@ -29,13 +49,14 @@ class Body:
 
     def outputs(self, state: Array, shape: Shape) -> Array:
         state = state.copy()
-        state[:, 0, shape.slip[0]] += shape.slip[1]
-        return self._outputs(state, shape)
+        state[:, 0] += total(shape, "slip", len(self.low))
+        y = self._outputs(state, shape)
+        return y * (1 + total(shape, "gain", y.shape[1])) + total(shape, "offset", y.shape[1])
 
     def pushed(self, state: Array, force: Array) -> Array:
         """What a force in this direction (3,) adds to the outputs, in any scale."""
-        outputs = self.outputs(state[:1], Shape()).shape[1]
-        return np.tile(force[:outputs] * self.outputs(state, Shape()).std(0), (len(state), 1))
+        outputs = self.outputs(state[:1], NEW).shape[1]
+        return np.tile(force[:outputs] * self.outputs(state, NEW).std(0), (len(state), 1))
 
     def _outputs(self, state: Array, shape: Shape) -> Array:
         raise NotImplementedError
@@ -54,14 +75,14 @@ class Reaching(Body):
         self._links = rng.normal(0, 0.02, (joints, 3))
         self._links[[1, -1], 0] += rng.uniform(0.2, 0.35, 2)
         self._shoulder = rng.uniform([0.05, -0.25, -0.3], [0.15, 0.25, -0.1])
-        self._eyes, self._loose = rng.uniform(0.05, 0.1), rng.normal(0, 0.04, joints)
+        self._eyes = rng.uniform(0.05, 0.1)
         middle, reach = rng.uniform(-0.3, 0.3, joints), rng.uniform(0.35, 0.6, joints)
         middle[-1] -= 0.6
         self.low, self.high = middle - reach, middle + reach
 
     def _outputs(self, state: Array, shape: Shape) -> Array:
-        q = state[:, 0] + shape.wear * self._loose
-        hand = np.tile([0.12 * shape.tool, 0, 0.04 * shape.tool], (len(q), 1))
+        q = state[:, 0]
+        hand = np.tile(total(shape, "tool") * [0.12, 0, 0.04], (len(q), 1))
         for axis, link, angle in zip(self._axes[::-1], self._links[::-1], q.T[::-1], strict=True):
             hand = Rotation.from_rotvec(angle[:, None] * axis).apply(hand + link)
         x, y, z = (hand + self._shoulder).T
@@ -93,12 +114,13 @@ class Arm(Body):
         self.low, self.high = middle - reach, middle + reach
 
     def _outputs(self, state: Array, shape: Shape) -> Array:
-        load = pin.Inertia(2.5 * shape.tool, self._grip, np.zeros((3, 3)))
+        load = pin.Inertia(TOOL_MASS * total(shape, "tool")[0], self._grip, np.zeros((3, 3)))
         self._model.inertias[-1] = self._hand + load
         rigid = np.array([pin.rnea(self._model, self._data, *row).copy() for row in state])
         dq = state[:, 1]
-        dry = self._dry * np.tanh(dq / 0.02) * (1 + self._stribeck * np.exp(-((dq / 0.15) ** 2)))
-        return rigid + (1 + shape.wear) * (self._viscous * dq + dry)
+        dry = self._dry + total(shape, "friction", len(self.low))
+        dry = dry * np.tanh(dq / 0.02) * (1 + self._stribeck * np.exp(-((dq / 0.15) ** 2)))
+        return rigid + (1 - total(shape, "warmth")) * (self._viscous * dq + dry)
 
     def pushed(self, state: Array, force: Array) -> Array:
         last, torques = self._model.nv, []
@@ -119,14 +141,16 @@ class Function(Body):
         inputs, outputs = int(rng.integers(2, 5)), int(rng.integers(1, 4))
         self._speeds = rng.normal(0, rng.uniform(1, 2) / np.sqrt(inputs), (inputs, 12))
         self._phases = rng.uniform(0, 2 * np.pi, 12)
-        self._new, self._tool, self._wear = rng.normal(0, 0.4, (3, 12, outputs))
+        self._new, self._tool, self._warp = rng.normal(0, 0.4, (3, 12, outputs))
         middle = rng.uniform(-2, 2, inputs)
         self.low, self.high = middle - 1, middle + 1
 
     def _outputs(self, state: Array, shape: Shape) -> Array:
-        weights = self._new + 0.4 * shape.tool * self._tool + 0.15 * shape.wear * self._wear
+        tool, warp = total(shape, "tool"), total(shape, "warp")
+        weights = self._new + 0.4 * tool * self._tool + 0.15 * warp * self._warp
         return np.sin(state[:, 0] @ self._speeds + self._phases) @ weights
 
 
-def draw(rng: np.random.Generator) -> Body:
-    return [Reaching, Arm, Function][rng.choice(3, p=[0.35, 0.35, 0.3])](rng)
+def draw(rng: np.random.Generator, arms: float) -> Body:
+    """It is an arm with this probability."""
+    return [Arm, Reaching, Function][rng.choice(3, p=[arms, *[(1 - arms) / 2] * 2])](rng)

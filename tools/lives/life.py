@@ -2,153 +2,190 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import itertools
-from dataclasses import dataclass
 
 import numpy as np
 
-from lives import bodies, work
-from lives.bodies import Array, Shape
+from lives import bodies, mishaps, work
+from lives.bodies import NEW, Array, Defect, Shape
+from lives.mishaps import CONTACTS, READINGS, SPOILERS, STOPS, Mishap
 from lives.sensors import Sensors
 
-CHANGES = ("tool", "named tool", "slip", "wear")
-CONTACTS = ("push", "obstacle")
-READINGS = ("frozen", "wild", "nan", "unit")
-COMMANDS = ("retrain", "rollback", "pin", "pause", "reload", "restart", "kill")
-_SECONDS = {"push": (0.4, 1.4), "obstacle": (3, 6), "wear": (15, 30), "tool": (12, 30)}
+# Each kind of life, how many of 20 seeds have it, and the share of its robots that are arms.
+KINDS = {
+    "ordinary": (11, 0.35),
+    "working day": (5, 0.7),
+    "poses": (2, 0.0),
+    "healthy": (2, 0.35),
+    "hour": (0, 0.7),
+}
 
 
-@dataclass(frozen=True)
-class Mishap:
-    kind: str
-    start: float
-    end: float
-    channels: tuple[int, ...] = ()  # measured inputs, then outputs
-    size: float = 0.0  # the rms of its effect on the output that it shows most in, over the noise
-
-    def __str__(self) -> str:
-        where = f" in {[*self.channels]}" * bool(self.channels)
-        return f"{self.kind}{where} {self.start:.1f}–{self.end:.1f} s"
+def kind_of(seed: int) -> str:
+    cycle = [kind for kind, (count, _) in KINDS.items() for _ in range(count)]
+    return "hour" if seed % 60 == 15 else cycle[seed % len(cycle)]
 
 
 class Life:
     """Its arrays have a row for each sample."""
 
     def __init__(self, seed: int) -> None:
-        self.seed, streams = seed, np.random.default_rng([seed, 1]).spawn(5)
-        self._rng, self._elsewhere = streams[:2]
-        rng, body = self._rng, bodies.draw(streams[2])
-        self.body, self.imported = body, bool(rng.random() < 0.35)
-        self.search_seconds = float(rng.choice([0, rng.uniform(1, 6)], p=[0.2, 0.8]))
+        self.seed, self.kind = seed, kind_of(seed)
+        self._rng, self._elsewhere, *streams = np.random.default_rng([seed, 2]).spawn(5)
+        rng, body = self._rng, bodies.draw(streams[0], KINDS[self.kind][1])
+        self.body, streaming = body, self.kind != "poses"
+        # A model may have been tuned on a minute of motion, or on a mere 100 rows.
+        self.start = str(rng.choice(["nothing", "a model", "a poor model"], p=[0.6, 0.3, 0.1]))
+        if not streaming or (self.kind, self.start) == ("healthy", "a poor model"):
+            self.start = "nothing"
+        self.search_seconds = streaming * float(rng.choice([0, rng.uniform(1, 6)], p=[0.2, 0.8]))
         self.workspace = self._free(600, 1.0)  # states of motions that the robot never makes
-        self.sensors = Sensors(body, body.outputs(self.workspace, Shape()).std(0), streams[3])
-        self.path = work.draw(body, streams[4], self.imported)
-        self.t = np.arange(0, self.path.seconds, 1 / self.sensors.rate)
+        self.sensors = Sensors(
+            body, body.outputs(self.workspace, NEW).std(0), self.kind, streams[1]
+        )
+        further = mishaps.of_a_working_day(rng, self.kind, body.dynamic)
+        stops, known = [own for own in further if own in STOPS], self.start == "a model"
+        self.path = work.draw(body, streams[2], self.kind, known, stops)
+        self.t = np.arange(0, self.path.seconds - 1e-6, 1 / self.sensors.rate)
         # A scan that begins with a leap must not leave one row behind, which would be a spike.
         self.states, self.stamps = self.path(self.t + 1e-8), self.sensors.stamps(self.t)
 
-        self.shapes, drawn = [Shape()] * len(self.t), self._draw_mishaps()
-        for mishap in (m for m in drawn if m.kind in CHANGES):
-            self._change(mishap)
+        # From then on, the mapping has had the chance to learn. One life in seven does not wait.
+        free = next((stint.start for stint in self.path.stints if stint.kind == "free"), 30)
+        self.grown = 5 if known else free + 30
+        first = self.grown - 22 * (not known and rng.random() < 1 / 7)
+        drawn = mishaps.draw(rng, self.kind, self.path, self.sensors.rate, first, further)
+        drawn = [dataclasses.replace(m, defect=self._defect(m.kind)) for m in drawn]
+        self.shapes = self._shapes([mishap for mishap in drawn if mishap.defect])
         runs = itertools.groupby(range(len(self.t)), self.shapes.__getitem__)
         self.exact = np.vstack([self.truth(self.states[[*rows]], shape) for shape, rows in runs])
         self.sound = np.hstack([self.sensors.inputs(self.states), self.sensors.outputs(self.exact)])
         self.inputs = self.sound.shape[1] - self.exact.shape[1]
         self.rows = self.sound.copy()  # as they are sent
         self.spoilt = np.full(len(self.t), -1)  # the mishap that has made a row plainly wrong
+        self.outliers = np.zeros(len(self.t), bool)
+        if self.sensors.outliers:
+            drawn.append(Mishap("outliers", 0, self.path.stints[-1].start))
         # What happens to a reading comes on top of what happens to the robot.
         drawn.sort(key=lambda mishap: mishap.kind in READINGS)
-        if self.sensors.outliers:
-            drawn.append(Mishap("outliers", 0, self.t[-1]))
         self.mishaps = [self._suffer(index, mishap) for index, mishap in enumerate(drawn)]
 
     def __str__(self) -> str:
         sensors, stints = self.sensors, self.path.stints
         return (
-            f"seed {self.seed}: {self.body.kind} of {len(self.body.low)} joints"
-            f"{', imported' * self.imported}; {sensors.rate:g} Hz, stamps {sensors.stamping}; "
+            f"seed {self.seed}, {self.kind}: {self.body.kind} of {len(self.body.low)} joints, "
+            f"from {self.start}; {sensors.rate:g} Hz, stamps {sensors.stamping}; "
             f"searches take {self.search_seconds:.1f} s\n"
             f"  work: {', '.join(f'{s.kind} to {s.end:.0f} s' for s in stints)}\n"
             f"  mishaps: {', '.join(map(str, sorted(self.mishaps, key=lambda m: m.start)))}"
         )
 
+    def unspoilt(self) -> Life | None:
+        """The same life without its contacts, its faults and a poor model. None if it has none."""
+        twin = copy.copy(self)
+        twin.mishaps = [mishap for mishap in self.mishaps if mishap.kind not in SPOILERS]
+        twin.rows, twin.spoilt = self.sound, np.full(len(self.t), -1)
+        twin.start = "nothing" if self.start == "a poor model" else self.start
+        return None if (twin.mishaps, twin.start) == (self.mishaps, self.start) else twin
+
     def truth(self, states: Array, shape: Shape) -> Array:
         return self.sensors.scaled(self.body.outputs(states, shape))
+
+    def shape(self, at: float) -> Shape:
+        """That of the last row up to this time."""
+        return self.shapes[max(0, int(np.searchsorted(self.t, at, "right")) - 1)]
 
     def during(self, start: float, end: float) -> slice:
         return slice(*np.searchsorted(self.t, [start, end]).tolist())
 
     def heard(self, at: float) -> float:
-        """When the model next gets rows: a pause or a broken sensor keeps them from it."""
+        """When the model next gets rows: a pause, a stop or a broken sensor keeps them from it."""
         for mishap in sorted(self.mishaps, key=lambda own: own.start):
-            if mishap.kind in ("pause", *READINGS) and mishap.start - 1 < at < mishap.end:
+            if mishap.kind in ("pause", *READINGS, *STOPS) and mishap.start - 1 < at < mishap.end:
                 at = mishap.end
         return at
 
+    def felt(self, at: float) -> float:
+        """When a change can first be known. To an arm at rest, a load is the same as a push."""
+        for stint in self.path.stints * self.body.dynamic:
+            if stint.kind in ("rest", "off") and stint.start - 1 < self.heard(at) < stint.end:
+                at = stint.end
+        return self.heard(at)
+
+    def plainness(self, defect: Defect, at: float) -> float:
+        """The size of its effect over the noise, in the rows that first show it."""
+        states = self.states[self.during(felt := self.felt(at), felt + 3)]
+        effect = self.truth(states, (defect,)) - self.truth(states, NEW)
+        return _size(effect / self.sensors.noise)
+
     def commissioning(self) -> tuple[Array, Array, Array]:
-        """The stamps, inputs and outputs of a minute of free motion, for a model to start from."""
-        states, sensors = self._free(60, self.sensors.rate), self.sensors
+        """The stamps, inputs and outputs of the free motion that its first model is tuned on."""
+        sensors = self.sensors
+        states = self._free(60, sensors.rate)[: 100 if self.start == "a poor model" else None]
         t = np.arange(len(states)) / sensors.rate
-        return t, sensors.inputs(states), sensors.outputs(self.truth(states, Shape()))
+        return t, sensors.inputs(states), sensors.outputs(self.truth(states, NEW))
 
     def _free(self, seconds: float, rate: float) -> Array:
         path = work.Path(self.body, self._elsewhere).add("free", seconds)
         return path(np.arange(0, seconds, 1 / rate))
 
-    def _draw_mishaps(self) -> list[Mishap]:
-        """Up to two of each family, which may overlap. The robot's changes follow each other."""
-        rng, end, mishaps = self._rng, self.t[-1] - 8, []
-        learned = next((s.start + 30 for s in self.path.stints if s.kind == "free"), 0)
-        first = 5 if self.imported else learned
-        for family, mean in ((CHANGES, 0.6), (CONTACTS, 0.4), (READINGS, 1.0), (COMMANDS, 1.2)):
-            earliest = 5 if family is READINGS else first
-            for kind in map(str, rng.choice(family, min(2, rng.poisson(mean)))):
-                if earliest < end:
-                    start = rng.uniform(earliest, end)
-                    seconds = rng.uniform(*_SECONDS.get(kind.removeprefix("named "), (1, 12)))
-                    seconds *= kind not in (
-                        "slip",
-                        "retrain",
-                        "rollback",
-                        "reload",
-                        "restart",
-                        "kill",
-                    )
-                    mishaps.append(Mishap(kind, start, start + seconds))
-                    earliest = start + seconds + 12 if family is CHANGES else earliest
-        return mishaps
+    def _defect(self, kind: str) -> Defect | None:
+        rng, sensors = self._rng, self.sensors
+        joint, output = (int(rng.integers(len(own))) for own in (self.body.low, sensors.noise))
+        noise, sign = (
+            sensors.noise[sensors.place(output)] / sensors.gain(output),
+            rng.choice([-1, 1]),
+        )
+        slip = Defect("slip", joint, sign * rng.uniform(0.08, 0.25))
+        wear = {"arm": Defect("friction", output, rng.uniform(5, 20) * noise), "reaching": slip}
+        return {
+            **dict.fromkeys(("tool", "named tool"), Defect("tool", 0, rng.uniform(0.4, 1))),
+            **dict.fromkeys(
+                ("offset", "creep"), Defect("offset", output, sign * rng.uniform(5, 30) * noise)
+            ),
+            "slip": slip,
+            "gain": Defect("gain", output, sign * rng.uniform(0.1, 0.3)),
+            "wear": wear.get(self.body.kind, Defect("warp", 0, 1.0)),
+            "warm-up": Defect("warmth", 0, 0.27),
+        }.get(kind)
 
-    def _change(self, mishap: Mishap) -> None:
-        rng, own = self._rng, self.during(mishap.start, mishap.end)
-        slip = int(rng.integers(len(self.body.low))), rng.choice([-1, 1]) * rng.uniform(0.08, 0.25)
-        tool = rng.uniform(0.4, 1)
-        for row in range(own.start, own.stop if "tool" in mishap.kind else len(self.t)):
-            worn = min(1.0, (self.t[row] - mishap.start) / (mishap.end - mishap.start + 1e-9))
-            change = {"slip": {"slip": slip}, "wear": {"wear": self.shapes[row].wear + worn}}
-            self.shapes[row] = dataclasses.replace(
-                self.shapes[row], **change.get(mishap.kind, {"tool": tool})
+    def _shapes(self, changes: list[Mishap]) -> list[Shape]:
+        shares = np.reshape([mishap.share(self.t) for mishap in changes], (-1, len(self.t)))
+        return [
+            tuple(
+                mishap.defect._replace(size=share * mishap.defect.size)
+                for mishap, share in zip(changes, row, strict=True)
+                if share
             )
+            for row in shares.T.tolist()
+        ]
 
     def _suffer(self, index: int, mishap: Mishap) -> Mishap:
         """Puts it into the rows, and gives it its size."""
+        if mishap.kind not in SPOILERS:
+            return mishap
         rng, noise, own = self._rng, self.sensors.noise, self.during(mishap.start, mishap.end)
         rows, channels = self.rows[own], ()
-        before = rows.copy()
-        if mishap.kind in COMMANDS:
-            return mishap
-        if mishap.kind in CHANGES:
-            own = self.during(mishap.start, mishap.start + 2)
-            effect = self.exact[own] - self.truth(self.states[own], self.shapes[own.start - 1])
-            return dataclasses.replace(mishap, size=_size(effect / noise))
+        before, outputs = rows.copy(), rows[:, self.inputs :]
         if mishap.kind in CONTACTS:
+            # A third of those on an arm go straight down, and so look like a load.
+            down = self.body.dynamic and rng.random() < 1 / 3
+            force = np.array([0, 0, 1.0]) if down else rng.normal(size=3)
             states = np.concatenate([self.states[own], self.workspace])
-            effect = self.sensors.scaled(self.body.pushed(states, rng.normal(size=3)))[: len(rows)]
-            rows[:, self.inputs :] += effect * rng.uniform(10, 40) / _size(effect / noise)
+            effect = self.sensors.scaled(self.body.pushed(states, force))[: len(rows)]
+            outputs += effect * rng.uniform(10, 40) / _size(effect / noise)
         elif mishap.kind == "outliers":
             hit = np.flatnonzero(rng.random(len(rows)) < self.sensors.outliers)
             sizes = rng.choice([-1, 1], (len(hit), len(noise))) * rng.uniform(1, 4, (len(hit), 1))
-            rows[hit, self.inputs :] += sizes * self.sensors.spread
+            outputs[hit] += sizes * self.sensors.spread
+            self.outliers[hit] = True
+        elif mishap.kind == "off":  # its torques are zero, or noise about zero
+            outputs[:] = (outputs - self.exact[own]) * rng.integers(2)
+        elif mishap.kind == "guiding":  # the motors give only gravity
+            resting = self.states[own] * np.array([1, 0, 0])[:, None]
+            outputs += self.truth(resting, self.shapes[own.start]) - self.exact[own]
         else:
             channels = self._break(mishap.kind, rows)
         # An input is plainly wrong once it is off by a tenth of a radian.
@@ -160,7 +197,13 @@ class Life:
     def _break(self, kind: str, rows: Array) -> tuple[int, ...]:
         rng, channels = self._rng, [int(self._rng.integers(self.rows.shape[1]))]
         shape = len(rows), 1
-        if kind == "frozen":
+        if kind == "zeros":
+            rows[:], channels = 0, [*range(rows.shape[1])]
+        elif kind == "noise":  # within an output's range, or well beyond it
+            channels = [int(rng.integers(self.inputs, rows.shape[1]))]
+            own, reach = self.sound[:, channels], rng.choice([0.5, 2])
+            rows[:, channels] = own.mean() + np.ptp(own) * rng.uniform(-reach, reach, shape)
+        elif kind == "frozen":
             rows[:, channels] = rows[0, channels]
         elif kind == "unit":  # degrees for radians or the reverse, or else millis
             channels = [*range(self.inputs)] if rng.random() < 0.5 else channels

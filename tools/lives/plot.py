@@ -19,7 +19,7 @@ def save(life: Life, seen: Transcript, judge: Judge, path: Path) -> None:
     regions, answers, story = figure.subplots(3, sharex=True)
     for region in judge.regions:
         [line] = regions.semilogy(region.times, region.errors, ".-", label=region.name)
-        regions.plot(region.times, region.bars, ":", color=line.get_color())
+        regions.plot(region.times, 2 * region.first, ":", color=line.get_color())
     regions.set(ylabel="nMSE; dotted is its bar", title=str(life).partition("\n")[0])
     if judge.regions:
         regions.legend(fontsize="small")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import pickle
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +14,7 @@ import numpy as np
 
 from evokm_node import EvokmError, Model, PortError, tune
 from evokm_node.arrays import Array
+from evokm_node.learning.containment import described
 from evokm_node.learning.learner import Learner
 from evokm_node.learning.retuning import jobs
 from evokm_node.learning.rows import NUMBER
@@ -19,10 +22,12 @@ from evokm_node.node.config import MappingConfig
 from evokm_node.node.service import MappingService
 from evokm_node.node.status_text import condition
 from evokm_node.node.storage.store import Store
-from lives.life import COMMANDS, Life
+from lives.bodies import TOOL_MASS
+from lives.life import Life
+from lives.mishaps import COMMANDS, Mishap
 
 TICK = 0.5  # seconds of rows in a request
-LOOK = 4  # ticks from one look at the whole model to the next
+Order = tuple[float, str, Mishap]
 
 
 @dataclass
@@ -33,59 +38,95 @@ class Transcript:
     std: Array
     trusted: Array  # the mapping was `healthy`, and the answer not `novel`
     learned: Array  # the row was among a context's own once its mishap was over
+    samples: list[int] = field(default_factory=list)  # the life's row for each accepted one
     models: list[tuple[float, Model]] = field(default_factory=list)  # as served at that time
+    wear: list[tuple[float, list[dict[str, Any]]]] = field(default_factory=list)  # of the status
     events: list[dict[str, Any]] = field(default_factory=list)  # `at` is life's time
     rollbacks: list[tuple[float, int]] = field(default_factory=list)  # the time, and the version
+    failures: list[tuple[float, str]] = field(default_factory=list)  # exceptions, and lost rows
+    twin: Model | None = None  # the last model of the same life without its contacts and faults
+
+
+def live(life: Life) -> Transcript:
+    with tempfile.TemporaryDirectory() as name:
+        folder, outcomes = Path(name), {}
+        seen = Run(life, folder, "state", outcomes).live()
+        if twin := life.unspoilt():
+            other = Run(twin, folder, "twin", outcomes).live(watched=False)
+            seen.failures += [(at, f"in its twin, {what}") for at, what in other.failures]
+            seen.twin = other.models[-1][1] if other.models else None
+    return seen
+
+
+def look_interval(life: Life) -> float:
+    """Seconds from one look at the whole model to the next."""
+    return 20.0 if life.kind == "hour" else 2.0
 
 
 class Run:
-    def __init__(self, life: Life, folder: Path) -> None:
-        self._life, self._folder, self._now = life, folder, 0.0
+    """Two runs share their `outcomes`, since they search alike until their rows differ."""
+
+    def __init__(
+        self, life: Life, folder: Path, state: str, outcomes: dict[bytes, jobs.Outcome]
+    ) -> None:
+        self._life, self._state, self._outcomes = life, folder / state, outcomes
         n, joints, settings = len(life.t), len(life.body.low), {}
         if life.body.dynamic:
             settings["derive"] = [*range(joints + 1, 2 * joints + 1)]
-        if life.imported:
-            t, x, y = life.commissioning()
-            tune(x, y, t=t, workers=1, **settings).model.save(folder / "start.evokm")
-            settings["model"] = folder / "start.evokm"
+        if life.start != "nothing":
+            if not (path := folder / "start.evokm").exists():
+                t, x, y = life.commissioning()
+                tune(x, y, t=t, workers=1, **settings).model.save(path)
+            settings["model"] = path
         sizes = {"inputs": life.inputs, "outputs": life.exact.shape[1]}
         self._config = MappingConfig(**sizes, **settings, tuning={"workers": 1})
         self.seen = Transcript(*np.full((2, *life.exact.shape), np.nan), *np.zeros((2, n), bool))
-        self._samples: list[int] = []  # the life's row for each accepted one
-        self._job, self._job_ends = None, 0.0
-        self._open()
+        self._now, self._job, self._job_ends = 0.0, None, 0.0
+        self._fuse: int | None = None  # the steps into the next request at which it is killed
 
-    def live(self) -> Transcript:
-        life, orders = self._life, self._orders()
-        ticks = np.arange(0, life.t[-1], TICK)
-        starts = sorted({*ticks, *(at for at, _ in orders if at < life.t[-1])})
-        for self._now, end in zip(starts, [*starts[1:], np.inf], strict=True):
-            if self._now in ticks[::LOOK]:
-                self._look()
-            for order in (order for at, order in orders if at == self._now):
-                with contextlib.suppress(EvokmError, PortError):  # a refusal is by the book too
-                    self._obey(order)
-                self._work()
-            if (rows := life.during(self._now, end)).stop > rows.start:
-                self._ask(rows)
-                self._now = life.t[rows.stop - 1]
-                self._train(rows)
-        self._look()
+    def live(self, watched: bool = True) -> Transcript:
+        """Unless it is `watched`, only its last model is taken."""
+        try:
+            self._open()
+            self._live(watched)
+            self._look()
+        except Exception as error:
+            self.seen.failures.append((self._now, described(error)))
         self._store.close()
         return self.seen
 
-    def _orders(self) -> list[tuple[float, str]]:
+    def _live(self, watched: bool) -> None:
+        life, orders = self._life, self._orders()
+        ticks = np.arange(0, life.t[-1], TICK).tolist()
+        starts = sorted({*ticks, *(at for at, *_ in orders if at < life.t[-1])})
+        for self._now, end in zip(starts, [*starts[1:], np.inf], strict=True):
+            if not self._now % look_interval(life):
+                self._store.sync()  # which deletes old segments
+                if watched:
+                    self._look()
+            for order in (order for order in orders if order[0] == self._now):
+                with contextlib.suppress(EvokmError, PortError):  # a refusal is by the book too
+                    self._obey(*order[1:])
+                self._work()
+            if (rows := life.during(self._now, end)).stop > rows.start:
+                if watched:
+                    self._ask(rows)
+                self._now = life.t[rows.stop - 1]
+                self._train(rows)
+
+    def _orders(self) -> list[Order]:
         orders, undo = [], {"pin": "unpin", "pause": "resume"}
-        for index, mishap in enumerate(self._life.mishaps):
-            if mishap.kind == "named tool":
-                orders += [(mishap.start, f"leave {index}"), (mishap.end, f"return {index}")]
-            elif mishap.kind in COMMANDS:
-                orders.append((mishap.start, mishap.kind))
-                orders += [(mishap.end, undo[mishap.kind])] if mishap.kind in undo else []
+        for mishap in self._life.mishaps:
+            if mishap.kind == "named tool":  # half of the words come just before the pick
+                early = 0.3 * (_lot(mishap) % 2)
+                orders += [(mishap.start - early, "pick", mishap), (mishap.end, "place", mishap)]
+            elif mishap.kind in (*COMMANDS, "kill"):
+                orders.append((mishap.start, mishap.kind, mishap))
+                orders += [(mishap.end, undo[mishap.kind], mishap)] if mishap.kind in undo else []
         return orders
 
-    def _obey(self, order: str) -> None:
-        service, (verb, _, name) = self._service, order.partition(" ")
+    def _obey(self, verb: str, mishap: Mishap) -> None:
+        service, empty = self._service, f"empty at {mishap.start:.0f}"
         if verb in ("pin", "unpin"):
             service.command(lambda learner: learner.pin(verb == "pin"))
         elif verb in ("pause", "resume"):
@@ -96,22 +137,30 @@ class Run:
             service.command(lambda learner: learner.adopt(model, "loaded"))
         elif verb == "rollback":
             self.seen.rollbacks.append((self._now, service.rollback()))
-        elif verb == "leave":
-            number = service.status()["context"]
-            service.command(lambda learner: learner.name(number, f"empty {name}"))
-            service.command(lambda learner: learner.enter(f"full {name}"))
-        elif verb == "return":
-            service.command(lambda learner: learner.enter(f"empty {name}"))
-        elif verb in ("restart", "kill"):
-            if verb == "restart":
-                service.close()
-            self._store.close()
-            self._open()
+        elif verb == "pick":
+            status = service.status()
+            service.command(lambda learner: learner.name(status["context"], empty))
+            weighed = self._life.sensors.newton_metres and status["payload"]
+            mass = TOOL_MASS * mishap.defect.size if weighed else None
+            service.enter(f"full at {mishap.start:.0f}", mass=mass)
+        elif verb == "place":
+            service.enter(empty)
+        elif verb == "kill":
+            self._fuse = _lot(mishap) % 4
+        elif verb == "restart":
+            service.close()
+            self._reopen()
 
     def _open(self) -> None:
-        self._store = Store(self._folder / "state")
+        self._store = Store(self._state)
         self._service = MappingService("life", self._config, self._store)
+        if lost := len(self.seen.samples) - self._service.status()["accepted"]:
+            self.seen.failures.append((self._now, f"a start lost {lost} rows"))
         self._work()
+
+    def _reopen(self) -> None:
+        self._store.close()
+        self._open()
 
     def _ask(self, rows: slice) -> None:
         if self._model:
@@ -125,38 +174,54 @@ class Run:
         x, y = np.hsplit(life.rows[rows], [life.inputs])
         t = None if life.stamps is None else life.stamps[rows].tolist()
         if self._service.train({"x": x.tolist(), "y": y.tolist(), "t": t})[0]["accepted"]:
-            self._samples += (
-                rows.start + np.flatnonzero(np.isfinite(x.sum(1) + y.sum(1)))
-            ).tolist()
+            finite = np.isfinite(life.rows[rows]).all(1)
+            self.seen.samples += (rows.start + np.flatnonzero(finite)).tolist()
+        if self._fuse is not None:
+            for _ in range(self._fuse):
+                self._service.step()
+                self._listen()
+            self._fuse = None
+            self._reopen()
         self._work()
 
+    def _listen(self) -> None:
+        effects = self._service.effects()
+        self._model = effects.model
+        self.seen.events += [message | {"at": self._now} for message in effects.messages]
+        if effects.job is not self._job:
+            self._job, self._job_ends = effects.job, self._now + self._life.search_seconds
+
     def _work(self) -> None:
-        service = self._service
         while True:
-            effects = service.effects()
-            self._model = effects.model
-            self.seen.events += [message | {"at": self._now} for message in effects.messages]
-            if effects.job is not self._job:
-                self._job, self._job_ends = effects.job, self._now + self._life.search_seconds
-            if service.pending:
-                service.step()
+            self._listen()
+            if self._service.pending:
+                self._service.step()
             elif self._job and self._now >= self._job_ends:
-                try:
-                    outcome = jobs.run(self._job)
-                except EvokmError as error:
-                    service.fail(str(error), retry=False)
-                else:
-                    service.finish(outcome)
+                self._search(self._job)
             else:
                 return
+
+    def _search(self, job: jobs.Job) -> None:
+        weights = [head.machine.weights for head in job.champion.heads] if job.champion else []
+        key = hashlib.sha256(pickle.dumps([job.tuning.seed, *map(bytes, [job.rows, *weights])]))
+        try:
+            outcome = self._outcomes.get(key.digest()) or jobs.run(job)
+        except Exception as error:
+            if not isinstance(error, EvokmError):  # which a search may end with
+                self.seen.failures.append((self._now, described(error)))
+            self._service.fail(str(error), retry=False)
+        else:
+            self._outcomes[key.digest()] = outcome
+            self._service.finish(outcome)
 
     def _look(self) -> None:
         life = self._life
         if self._model:
             self.seen.models.append((self._now, self._model))
+        self.seen.wear.append((self._now, self._service.status()["wear"]))
         contexts = self._service.read(Learner.memory).contexts
         numbers = [context.window.rows[:, NUMBER] for context in contexts if context.online]
-        rows = np.array(self._samples, int)[np.concatenate([[], *numbers]).astype(int)]
+        rows = np.array(self.seen.samples, int)[np.concatenate([[], *numbers]).astype(int)]
         # A mishap's rows may be kept until it is clear what they were.
         ends = [0 if mishap.kind == "outliers" else mishap.end for mishap in life.mishaps]
         ends = [life.heard(end) for end in ends]
@@ -164,6 +229,6 @@ class Run:
         self.seen.learned[rows[over[rows]]] = True
 
 
-def live(life: Life) -> Transcript:
-    with tempfile.TemporaryDirectory() as folder:
-        return Run(life, Path(folder)).live()
+def _lot(mishap: Mishap) -> int:
+    """A random number that is the same in a life and its twin."""
+    return int(1e6 * mishap.start)

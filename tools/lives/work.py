@@ -10,12 +10,14 @@ import numpy as np
 
 from lives.bodies import Array, Body
 
+WORK = ("free", "job", "rest", "grid", "territory")
+RECOVERY = 31  # seconds of the last stint, which has no mishap
 Move = tuple[float, Array]  # seconds, and the pose at their end
 
 
 @dataclass(frozen=True)
 class Stint:
-    kind: str  # free, job, rest, grid or territory
+    kind: str  # free, job, rest, grid, territory, poses, off or guiding
     start: float
     end: float
 
@@ -25,7 +27,7 @@ class Path:
 
     def __init__(self, body: Body, rng: np.random.Generator) -> None:
         self._body, self._rng, self.stints = body, rng, list[Stint]()
-        self._times, self._poses = [0.0], [rng.uniform(body.low, body.high)]
+        self._times, self._targets = [0.0], [rng.uniform(body.low, body.high)]
         self._pace = rng.uniform(1.0, 1.6) if body.dynamic else rng.uniform(0.7, 1.2)
 
     @property
@@ -37,13 +39,13 @@ class Path:
         while self.seconds < start + seconds:
             length, pose = next(moves)
             self._times.append(self.seconds + length)
-            self._poses.append(pose)
+            self._targets.append(pose)
         self.stints.append(Stint(kind, start, self.seconds))
         return self
 
     def __call__(self, t: Array) -> Array:
         """The states (n, 3, joints) at these times."""
-        times, poses = np.array(self._times), np.array(self._poses)
+        times, poses = np.array(self._times), np.array(self._targets)
         leg = np.minimum(np.searchsorted(times, t, "right"), len(times) - 1) - 1
         length, way = np.diff(times)[leg, None], np.diff(poses, axis=0)[leg]
         s, shape = (t - times[leg])[:, None] / length, np.poly1d([6, -15, 10, 0, 0, 0])
@@ -75,30 +77,46 @@ class Path:
             yield 0.2, pose
 
     def _rest(self) -> Iterator[Move]:
-        return itertools.repeat((1.0, self._poses[-1]))
+        return itertools.repeat((1.0, self._targets[-1]))
+
+    _off, _guiding = _rest, _free  # only the outputs differ
+
+    def _poses(self) -> Iterator[Move]:
+        """Static ones from anywhere. Each counts as a second, whatever its stamp says."""
+        while True:
+            yield 1e-9, (pose := self._rng.uniform(self._body.low, self._body.high))
+            yield 1 - 1e-9, pose
 
     def _grid(self) -> Iterator[Move]:
         """A calibration. Without dynamics, it records nothing on the way to the next point."""
         body, dwell = self._body, self._rng.uniform(0.1, 0.4)
         axes = np.linspace(body.low, body.high, self._rng.integers(3, 6)).T
         for pose in itertools.cycle(map(np.array, itertools.product(*axes))):
-            far = np.abs((pose - self._poses[-1]) / (body.high - body.low)).max()
+            far = np.abs((pose - self._targets[-1]) / (body.high - body.low)).max()
             yield self._pace * max(far, 0.1) ** 0.5 if body.dynamic else 1e-9, pose
             yield dwell, pose
 
 
-def draw(body: Body, rng: np.random.Generator, imported: bool) -> Path:
-    """About two minutes. A robot that starts from a model need never see its whole workspace."""
+def draw(body: Body, rng: np.random.Generator, kind: str, known: bool, stops: list[str]) -> Path:
+    """It has these `stops` among its stints, and ends with one of ordinary work.
+
+    A robot that starts from a model that has `known` its workspace need never see all of that.
+    """
     path = Path(body, rng)
+    if kind == "poses":
+        return path.add("poses", 60).add("poses", 70).add("poses", RECOVERY)
     if rng.random() < 0.3:
         path.add("rest", rng.uniform(3, 20))
-    if not imported:
+    if not known:
         if rng.random() < 0.2:
             path.add(str(rng.choice(["job", "grid"])), rng.uniform(10, 20))
         path.add("free", rng.uniform(40, 50))
-    while path.seconds < (80 if imported else 100):
-        kind = rng.choice(
-            ["free", "job", "rest", "grid", "territory"], p=[0.2, 0.35, 0.1, 0.1, 0.25]
-        )
-        path.add(str(kind), rng.uniform(15, 50 if kind == "job" else 25))
-    return path
+    end, stretch = (3600, 8) if kind == "hour" else (max(55, path.seconds + 35), 1)
+    due = sorted(zip(rng.uniform(path.seconds + 5, end, len(stops)), stops, strict=True))
+    while path.seconds < end or due:
+        if due and due[0][0] <= path.seconds:
+            path.add(due.pop(0)[1], rng.uniform(10, 60))
+        else:
+            own = rng.choice(WORK, p=[0.2, 0.35, 0.1, 0.1, 0.25])
+            path.add(str(own), stretch * rng.uniform(15, 35 if own == "job" else 25))
+    return path.add(str(rng.choice(["free", "job"])), RECOVERY)
