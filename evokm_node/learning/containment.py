@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import traceback
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -32,17 +33,28 @@ class Containment:
         self._learner = learner
         self.set_aside: deque[Array] = deque(maxlen=SET_ASIDE)  # rows that are yet to be stored
 
-    def step(self) -> None:
+    def step(self, then: Callable[[], object] = lambda: None) -> None:
+        """`then` may read the learner, and counts as a part of the step."""
         learner = self._learner
         before, job = learner.memory(), learner.job
         try:
             learner.step()
+            then()
         except Exception as error:
-            rows = self._in_hand(before)
             if job:  # which the memory owes again
                 before.tally.tell(events.JobCancelled(Kind.SEARCH, Reason.INTERNAL_ERROR))
-            self._go_back(_without(before, rows[:, NUMBER]), error, len(rows))
-            self.set_aside.append(rows)
+            if len(learner.switches) < len(before.tally.switches):  # that step takes no rows
+                self._give_up_switch(before, error)
+            else:
+                self.set_aside.append(rows := self._in_hand(before))
+                self._go_back(_without(before, rows[:, NUMBER]), described(error), len(rows))
+
+    def switch(self) -> None:
+        before = self._learner.memory()
+        try:
+            self._learner.switch()
+        except Exception as error:
+            self._give_up_switch(before, error)
 
     def next_job(self) -> None:
         if self._learner.due():
@@ -64,11 +76,16 @@ class Containment:
         before.contexts[-1].schedule.started()
         before.contexts[-1].fitted = True
         before.tally.tell(events.JobFailed(Kind.SEARCH, described(error), retry=False))
-        self._go_back(before, error, 0)
+        self._go_back(before, described(error), 0)
 
-    def _go_back(self, memory: Memory, error: Exception, rows: int) -> None:
+    def _give_up_switch(self, before: Memory, error: Exception) -> None:
+        name = before.tally.next_switch().name
+        self._go_back(before, f"{described(error)}; the switch to {name} is cancelled", 0)
+
+    def _go_back(self, memory: Memory, reason: str, rows: int) -> None:
         memory.tally.dropped["internal_error"] += rows
-        memory.tally.tell(events.InternalError(described(error), rows))
+        for event in (*memory.unfinished, events.InternalError(reason, rows)):
+            memory.tally.tell(event)
         self._learner.restore(memory)
 
     def _in_hand(self, memory: Memory) -> Array:

@@ -66,9 +66,12 @@ class Context:
         return near or mass == self.declared_mass or not (self.online and self.online.model.shared)
 
     def copy(self) -> Context:
-        schedule, online = copy.copy(self.schedule), copy.copy(self.online)
         return dataclasses.replace(
-            self, window=self.window.copy(), schedule=schedule, online=online
+            self,
+            window=self.window.copy(),
+            schedule=copy.copy(self.schedule),
+            online=copy.copy(self.online),
+            earlier=self.earlier and self.earlier.copy(),
         )
 
     def take(self, number: float) -> Array:
@@ -126,6 +129,12 @@ class Bank:
         models = {key: c.online.model for key, c in every.items() if c.online}
         return {k: m for k, m in models.items() if own and m.outputs.like(own.model.outputs)}
 
+    def copies(self) -> list[Context]:
+        """An idle window's rows are joined first, so that all its copies have the same array."""
+        for context in (*self.contexts[:-1], *(c.earlier for c in self.contexts if c.earlier)):
+            context.window.replace(context.window.rows)
+        return [context.copy() for context in self.contexts]
+
     def enter(self, context: Context) -> None:
         self.contexts = [c for c in self.contexts if c is not context] + [context]
 
@@ -153,6 +162,7 @@ class Bank:
 
     def forget(self, context: Context, reason: str) -> None:
         self.contexts.remove(context)
+        self._tally.switches = tuple(s for s in self._tally.switches if s.context != context.number)
         self._orphan(context.versions)
         self._tally.tell(events.ContextForgotten(context.number, context.name, reason))
 

@@ -27,7 +27,6 @@ from evokm_node.learning.retuning.schedule import Schedule
 from evokm_node.learning.review import Review
 from evokm_node.learning.rows import NUMBER, TIME, intervals
 from evokm_node.learning.settings import Learning
-from evokm_node.learning.switch import Switch
 from evokm_node.learning.watch import Watch
 
 STRAIN = 2  # rows in new territory, for each that the model cannot learn without forgetting others
@@ -44,10 +43,10 @@ class Course:
         self.residuals: list[Residuals] = []
         self._stamp, self._block_seconds, self._block_rows = np.nan, 0.0, 0
 
-    def judge(self) -> Switch | None:
+    def judge(self) -> bool:
         """The next rows, up to the end of their block or to the first that calls for a verdict.
 
-        If a pending switch comes before the first of them, it returns that instead.
+        Returns whether a pending switch comes first. It then leaves the rows waiting.
         """
         samples, context = self._samples, self._bank.current
         if not len(samples.ready):
@@ -55,7 +54,7 @@ class Course:
         # Straight after a change each row teaches much, so the model that scores them is fresher.
         block = BLOCK_SECONDS / (4 if self._changes.adapting else 1) - 1e-6
         if not len(samples.ready):
-            return None
+            return False
         if self._block_seconds >= block or self._block_rows >= BLOCK_ROWS:
             self._end_block()
         rows = samples.ready.take(STEP)
@@ -67,8 +66,7 @@ class Course:
         for switch in self._tally.switches[:1]:
             if not (end := min(end, switch.preceded_by(rows))):
                 samples.ready.push(rows, front=True)
-                self._tally.switches = self._tally.switches[1:]
-                return switch
+                return True
         moving = self.rest.moving(rows)
         end = self._handled(rows[:end], steps[:end], moving[:end])
         samples.ready.push(rows[end:], front=True)
@@ -77,7 +75,7 @@ class Course:
         self._stamp, self._block_rows = rows[end - 1, TIME], self._block_rows + end
         self._block_seconds += float(steps[:end].sum())
         context.seconds += float(steps[:end].sum())
-        return None
+        return False
 
     def learn(self, most_centres: int) -> None:
         context = self._bank.current

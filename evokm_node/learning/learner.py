@@ -33,6 +33,7 @@ from evokm_node.learning.retuning.retuning import Retuning
 from evokm_node.learning.rows import TIME, Layout
 from evokm_node.learning.settings import Learning
 from evokm_node.learning.succession import Succession
+from evokm_node.learning.switch import Switch
 from evokm_node.learning.tally import Tally
 from evokm_node.learning.versions import Versions
 from evokm_node.learning.window import Window
@@ -70,9 +71,7 @@ class Learner:
         if rate := self.pipeline.rate:
             t = np.where(np.isnan(t), numbers / rate, t)
         self._tally.accepted += len(t)
-        if len(t):  # a clock that starts again takes the context's beginning back with it
-            self._tally.began = np.fmin.reduce(t, initial=self._tally.began)
-            self._tally.newest = t[-1]
+        self._tally.note_stamps(t)
         for trouble in (Trouble.NOT_FINITE, Trouble.OUT_OF_LIMITS):
             self._course.faults.age(trouble, len(t))
         self._samples.inbox.push(np.column_stack([numbers, t, values]))
@@ -94,8 +93,9 @@ class Learner:
     def step(self) -> None:
         """Handle a few waiting rows."""
         with np.errstate(all="ignore"):
-            if not self._bank.current.behind and (switch := self._course.judge()):
-                naming.enter(self._changes, self._course, switch)
+            if not self._bank.current.behind and self._course.judge():
+                self.switch()
+                return
             online = self._bank.current.online
             self._course.learn(self._retuning.tuning.room(len(online.model.heads)) if online else 0)
         context = self._bank.current
@@ -236,8 +236,17 @@ class Learner:
         """
         return naming.announce(self._changes, self._course, name, t, mass, idle)
 
+    def switch_due(self, idle: float) -> bool:
+        """Whether a pending switch's time has come, though no row has shown that for so long."""
+        tally = self._tally
+        return not self.pending and any(own.t <= tally.newest + idle for own in tally.switches)
+
+    def switch(self) -> None:
+        """Carries out the first pending switch."""
+        naming.enter(self._changes, self._course, self._tally.next_switch())
+
     def name(self, key: int | str, name: str) -> None:
-        naming.rename(self._bank, self._bank.get(key), name)
+        naming.rename(self._bank, self._tally, self._bank.get(key), name)
 
     def forget(self, key: int | str) -> None:
         if (context := self._bank.get(key)) is self._bank.current:
@@ -258,6 +267,10 @@ class Learner:
     @property
     def paused(self) -> bool:
         return self._tally.paused
+
+    @property
+    def switches(self) -> tuple[Switch, ...]:
+        return self._tally.switches
 
     @property
     def accepted(self) -> int:
@@ -292,6 +305,9 @@ class Learner:
             "pinned": self._tally.pinned or self._learning.pinned,
         }
 
+    def mass_notice(self, name: str, mass: float) -> str | None:
+        return report.mass_notice(self._bank.find(name), mass)
+
     def contexts(self) -> list[dict[str, Any]]:
         return report.contexts(self._bank)
 
@@ -304,8 +320,7 @@ class Learner:
 
     def memory(self) -> Memory:
         """A held-back error is judged again after a restart, and a running job is owed again."""
-        (*others, current), versions = self._bank.contexts, self.versions
-        current = current.copy()
+        (*others, current), versions = self._bank.copies(), self.versions
         if (challenge := self._retuning.challenge) and challenge.context is self._bank.current:
             current.schedule.undo(challenge.before)
         samples, stream, faults = self._samples, self._samples.stream, self._course.faults
@@ -323,6 +338,8 @@ class Learner:
             (stream.recent, stream.done, stream.play),
             dataclasses.replace(screen, habits=copy.copy(screen.habits)),
             samples.inbox.parts,
+            versions.promoted,
+            (*versions.promotions, *self._course.watch.interruption()),
         )
 
     def restore(self, memory: Memory) -> None:
@@ -343,6 +360,7 @@ class Learner:
         samples.stream.pipeline = dataclasses.replace(wanted, delays=memory.pipeline.delays)
         self._succession.use(wanted)
         versions.rolled_back_to, online = memory.rolled_back_to, self._bank.current.online
+        versions.promoted = memory.promoted
         versions.serving = memory.serving and dataclasses.replace(memory.serving, pipeline=wanted)
         if online and memory.serving and online.model.heads is memory.serving.heads:
             versions.served = online.model

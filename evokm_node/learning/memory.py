@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from evokm_node.arrays import Array
 from evokm_node.features.pipeline import Pipeline
 from evokm_node.learning.contexts import Context
-from evokm_node.learning.events import Trouble
+from evokm_node.learning.events import Event, Trouble
 from evokm_node.learning.readings.rest import Ranges
 from evokm_node.learning.readings.screen import Screen
 from evokm_node.learning.tally import Tally
@@ -31,3 +31,6 @@ class Memory:
     stream: tuple[Array, int, Array] | None  # what the pipeline remembers
     screen: Screen  # what the filter of readings remembers
     inbox: tuple[Array, ...]
+    # These are not stored, and serve to go back to a snapshot within one run:
+    promoted: Model | None = None  # the newest version, as its file has it
+    unfinished: tuple[Event, ...] = ()  # that end what was under way, such as a contact

@@ -42,7 +42,8 @@ def announce(
     tally.switches = tuple(own for own in tally.switches if own.t < t)
     switch = Switch(name, 0, t, mass, tally.accepted, tally.newest)
     if not (left.online and t > tally.newest + idle + LATENCY):
-        tally.switches = ()
+        while tally.switches:  # their time has come too
+            enter(changes, course, tally.next_switch())
         enter(changes, course, switch)
         return bank.current.number
     check(len(tally.switches) < NAMED, f"{NAMED} switches are pending, which is the limit")
@@ -82,12 +83,16 @@ def enter(changes: Changes, course: Course, switch: Switch) -> None:
         bank.current.declared_mass = mass
 
 
-def rename(bank: Bank, context: Context, name: str) -> None:
+def rename(bank: Bank, tally: Tally, context: Context, name: str) -> None:
     if bank.find(name) not in (None, context):
         raise EvokmError(f"another context is called {name}")
     if context.name is None:
         bank.check_room()
     context.name = name
+    tally.switches = tuple(
+        dataclasses.replace(own, name=name) if own.context == context.number else own
+        for own in tally.switches
+    )
 
 
 def _checked_stamp(tally: Tally, t: float | None, idle: float) -> float:

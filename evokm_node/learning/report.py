@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from evokm_node.learning.changes import Changes
@@ -50,6 +51,16 @@ def contexts(bank: Bank) -> list[dict[str, Any]]:
         | {"serving": c is bank.current, "payload": _payload(c)}
         for c in sorted(bank.contexts, key=lambda context: context.number)
     ]
+
+
+def mass_notice(context: Context | None, mass: float) -> str | None:
+    """Why a context does not take the mass that the robot has given with its name, if so."""
+    if not (context and context.holds(mass)) or math.isclose(context.payload.size or 0, mass):
+        return None
+    return (
+        f"context {context.name} keeps its model, which has weighed this load at "
+        f"{context.payload.size:.3g} ± {context.payload.std:.1g} kg"
+    )
 
 
 def _payload(context: Context) -> dict[str, Any] | None:

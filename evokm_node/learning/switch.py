@@ -20,8 +20,7 @@ class Switch:
     newest: float  # and the newest one's stamp
 
     def preceded_by(self, rows: Array) -> int:
-        """How many of the first rows come before it. Those of a restarted clock come after it."""
-        stamps = rows[:, TIME]
-        on_their_way = (stamps < self.t) & (stamps >= self.newest - LATENCY)
-        accepted = (rows[:, NUMBER] < self.accepted) & ~(stamps >= self.t)
-        return int((on_their_way | accepted).cumprod().sum())
+        """How many of the first rows come before it. Without a stamp, a row's number tells."""
+        stamps, accepted = rows[:, TIME], rows[:, NUMBER] < self.accepted
+        before = (stamps < self.t) | (accepted & ~(stamps >= self.t))
+        return int(before.cumprod().sum())

@@ -6,8 +6,9 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
+from evokm_node.arrays import Array
 from evokm_node.learning.events import Drift, Event, Fault, InternalError
-from evokm_node.learning.switch import Switch
+from evokm_node.learning.switch import LATENCY, Switch
 from evokm_node.machines.coding import Label
 
 
@@ -31,7 +32,7 @@ class Tally:
     paused: bool = False
     pinned: bool = False
     bound: bool = False  # the robot names its contexts, so no rows go to another
-    newest: float = math.nan  # the last row's stamp
+    stamps: tuple[float, ...] = ()  # of the last three rows
     began: float = math.nan  # the earliest stamp at which the serving context may have begun
     switches: tuple[Switch, ...] = ()  # that wait for the rows to reach their stamps
     late: Switch | None = None  # the last one, while rows from before it may still come
@@ -44,6 +45,25 @@ class Tally:
         if isinstance(event, InternalError):
             self.internal_errors += 1
             self.last_error = self.seen, event.reason
+
+    @property
+    def newest(self) -> float:
+        return self.stamps[-1] if self.stamps else math.nan
+
+    def note_stamps(self, t: Array) -> None:
+        """Those of the rows just accepted. Three that are far back show a restarted clock."""
+        self.stamps = (*self.stamps, *t[-3:].tolist())[-3:]
+        latest = max(self.stamps, default=math.nan) + LATENCY
+        if len(t) and not latest >= self.began:
+            self.began = float(t.min())
+        if self.late and latest < self.late.newest:
+            self.late = None
+        if self.switches and not latest >= self.switches[-1].newest:  # their time will never come
+            self.switches = tuple(replace(own, t=math.nan) for own in self.switches)
+
+    def next_switch(self) -> Switch:
+        first, self.switches = self.switches[0], self.switches[1:]
+        return first
 
     def copy(self) -> Tally:
         return replace(self, dropped=self.dropped.copy(), news=self.news.copy())

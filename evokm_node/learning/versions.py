@@ -26,7 +26,7 @@ class Versions:
         self.promoted: Model | None = None  # the newest version, before it learned on
         self.served: Model | None = None  # the online model that `serving` was made from
         self.rolled_back_to = 0
-        self._promotions: list[events.Promoted] = []  # announced once the model has caught up
+        self.promotions: list[events.Promoted] = []  # announced once the model has caught up
 
     @property
     def pinned(self) -> bool:
@@ -35,12 +35,12 @@ class Versions:
     @property
     def coming(self) -> Model | None:
         """The version that is catching up, if one is."""
-        return self._dressed(self._promotions[-1].version, 0) if self._promotions else None
+        return self._dressed(self.promotions[-1].version, 0) if self.promotions else None
 
     @property
     def apart(self) -> Model | None:
         """The serving model, if that is not its context's."""
-        return self.serving if self.pinned or self._promotions else None
+        return self.serving if self.pinned or self.promotions else None
 
     def announce(self, **figures: Any) -> None:
         """The context's model is a new version. It serves once it has learned the rows so far."""
@@ -53,7 +53,7 @@ class Versions:
         )
         context.versions = [*context.versions[1 - VERSIONS :], tally.last_version]
         figures |= {"version": tally.last_version, "context": context.number}
-        self._promotions.append(events.Promoted(old=old, new=new, **figures))
+        self.promotions.append(events.Promoted(old=old, new=new, **figures))
         self.promoted = self._dressed(tally.last_version, 0)
         self.serve()
 
@@ -64,7 +64,7 @@ class Versions:
             self.announce(job=None, reason=f"context {context.name or context.number}", rule=rule)
 
     def withdraw(self) -> None:
-        self._promotions = []
+        self.promotions = []
 
     def serve(self) -> None:
         context, serving = self._bank.current, self.serving
@@ -74,11 +74,11 @@ class Versions:
         model = context.online.model
         finite(model.noise * context.noise.widths)
         finite(np.array([h.machine.weights.sum() + h.machine.root.sum() for h in model.heads]))
-        if self._promotions and not context.behind:
+        if self.promotions and not context.behind:
             self.serving, self.served = self.coming, context.online.model
-            for event in self._promotions:
+            for event in self.promotions:
                 self._tally.tell(event)
-            self._promotions = []
+            self.promotions = []
         elif serving and context.online.model is not self.served and not self.apart:
             self.serving = self._dressed(serving.version, serving.revision + 1)
             self.served = context.online.model

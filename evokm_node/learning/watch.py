@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -315,9 +314,17 @@ class Watch:
         """The serving context's, with those that are held back."""
         return np.vstack([self._bank.current.window.rows, self.held.rows])
 
+    def interruption(self) -> list[events.ContactEnded]:
+        """The event that would end a reported contact now."""
+        trail, episode = self.trail, self.episode
+        if not (episode and episode.told):
+            return []
+        seconds = float(trail.clock[-1] - episode.began)
+        return [events.ContactEnded(*episode.told, stamp(trail.rows[-1]), seconds, learned=False)]
+
     def freeze(self, channels: list[int], rows: Array) -> None:
         """These channels are frozen in the last of these rows."""
-        trail, context = self.trail, self._bank.current
+        context = self._bank.current
         run = standing.runs(self._layout, rows[:, VALUES], self.span)[channels].max()
         since = int(rows[-run, NUMBER])
         learned = len(context.take(since))
@@ -325,9 +332,8 @@ class Watch:
         self._changes.abandon(Reason.FAULT)
         if learned > STEP and context.online and not context.online.disown(since):
             context.schedule.owe(Reason.FAULT)
-        if (episode := self.episode) and episode.told:
-            ended = stamp(trail.rows[-1]), float(trail.clock[-1] - episode.began), False
-            self._tally.tell(dataclasses.replace(events.ContactEnded(*episode.told, *ended)))
+        for event in self.interruption():
+            self._tally.tell(event)
         self._tally.dropped[Trouble.FROZEN.value] += count
         self._faults.freeze(channels, rows[-1, VALUES][channels], count, since)
         self.clear()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import tempfile
 import time
 from collections import Counter
@@ -91,10 +90,22 @@ class MappingService:
 
     def step(self) -> None:
         if self._learner.pending:
-            self.journal.contained.step()
-            noted = self.history.points[-1][0] if self.history.points else 0
-            if (row := self._learner.scored) >= noted + STEP:
-                self.journal.note_error(row, self._learner.errors()["nmse"])
+            self.journal.contained.step(then=self._note_error)
+
+    def _note_error(self) -> None:
+        noted = self.history.points[-1][0] if self.history.points else 0
+        if (row := self._learner.scored) >= noted + STEP:
+            self.journal.note_error(row, self._learner.errors()["nmse"])
+
+    def tick(self) -> None:
+        """A robot that sends no rows must get its context too, by the computer's clock."""
+        while self._learner.switch_due(self._idle) and not self.journal.trouble:
+            self.journal.contained.switch()
+            self.journal.checkpoint()
+
+    @property
+    def _idle(self) -> float:
+        return max(0.0, time.time() - self.journal.heard)
 
     def finish(self, outcome: Outcome) -> None:
         self.journal.contained.finish(outcome)
@@ -120,17 +131,10 @@ class MappingService:
 
     def enter(self, name: str, t: float | None = None, mass: float | None = None) -> Message:
         """The reply to a `context` command."""
-        idle = max(0.0, time.time() - self.journal.heard)
-        number = self.command(partial(Learner.enter, name=name, t=t, mass=mass, idle=idle))
-        status = self._learner.status()
-        reply: Message = {"context": number, "pending": bool(status["pending_contexts"])}
-        payload = None if mass is None or reply["pending"] else status["payload"]
-        if payload and not math.isclose(payload["mass"], mass or 0.0, abs_tol=1e-9):
-            reply["notice"] = (
-                f"context {name} keeps its model, which has weighed this load at "
-                f"{payload['mass']:.3g} ± {payload['std']:.1g} kg"
-            )
-        return reply
+        number = self.command(partial(Learner.enter, name=name, t=t, mass=mass, idle=self._idle))
+        notice = None if mass is None else self._learner.mass_notice(name, mass)
+        reply = {"context": number, "pending": bool(self._learner.switches)}
+        return reply | ({"notice": notice} if notice else {})
 
     def earlier(self, version: int | None = None) -> list[int]:
         """The versions that a rollback may serve, the first choice first."""

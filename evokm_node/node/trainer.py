@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 
 from evokm_node.arrays import Array
 from evokm_node.learning.constants import STEP
+from evokm_node.learning.containment import described
 from evokm_node.learning.learner import Learner
+from evokm_node.learning.prequential import Residuals
 from evokm_node.learning.retuning.jobs import Job, Outcome
 from evokm_node.machines.tool import Tool
 from evokm_node.node.config import MappingConfig
@@ -125,10 +127,7 @@ class Trainer(Mapping):
         self._assign(effects.job)
         self.serve(effects.model, passing=service.pending > 0)
         for residuals in effects.residuals if self._residuals.has_readers else ():
-            tools = Tool.all_of(residuals.model)  # the force is along the axes of this geometry
-            axes = {"geometry": tools[0].geometry} if tools else {}
-            for message in residuals.messages():
-                self._residuals.write(message | axes)
+            self._publish_residuals(residuals)
         for message in effects.messages:
             self.publish(message)
         if self._waiters:
@@ -141,6 +140,15 @@ class Trainer(Mapping):
                 self._waiters.fail("the search was cancelled or has no rows")
         if service.pending >= STEP or (service.pending and not self._gathering):
             self._pump()
+
+    def _publish_residuals(self, residuals: Residuals) -> None:
+        try:
+            tools = Tool.all_of(residuals.model)  # the force is along the axes of this geometry
+            axes = {"geometry": tools[0].geometry} if tools else {}
+            for message in residuals.messages():
+                self._residuals.write(message | axes)
+        except Exception as error:  # the events and the rows that wait must not suffer for it
+            self.announce("internal_error", reason=described(error), rows=0)
 
     def _assign(self, job: Job | None) -> None:
         if self._assignment and self._assignment.job is not job:
@@ -180,6 +188,7 @@ class Trainer(Mapping):
     def tick(self) -> None:
         super().tick()
         self._sensors.tick()
+        self.service.tick()
         self._act(retry_storage=True)
 
     def close(self) -> None:

@@ -94,6 +94,36 @@ def test_a_clock_that_starts_again_brings_a_pending_switch_on(mapping, robot):
     assert mapping.work().service.status()["context_name"] == "full"
 
 
+def test_one_wrong_stamp_is_no_restarted_clock(mapping, robot):
+    mapping.service.enter("full", EPOCH + 50)
+    x, y = robot.move(1)
+    mapping.service.train({"x": x.tolist(), "y": y.tolist(), "t": [0.0]})
+    assert mapping.work().follow(robot, 10).service.status()["pending_contexts"]
+    with pytest.raises(EvokmError, match="began only at"):
+        mapping.service.enter("spare", 20.0)
+
+
+def test_pending_switches_come_in_order_though_no_rows_do(mapping, monkeypatch):
+    for name, seconds in (("a", 10), ("b", 20), ("c", 30)):
+        mapping.service.enter(name, EPOCH + 20 + seconds)
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now + 11)
+    mapping.service.tick()
+    assert mapping.work().service.status()["context_name"] == "a"
+    monkeypatch.setattr(time, "time", lambda: now + 26)
+    assert mapping.service.enter("empty", EPOCH + 45) == {"context": 1, "pending": False}
+    assert [*mapping.stamps()] == ["a", "b", "empty"]
+
+
+def test_a_pending_switch_follows_a_rename_and_goes_with_its_context(mapping, robot):
+    mapping.service.enter("full")
+    mapping.service.enter("empty", EPOCH + 50)
+    mapping.service.command(lambda learner: learner.name("empty", "bare"))
+    assert mapping.service.status()["pending_contexts"] == [{"name": "bare", "t": EPOCH + 50}]
+    mapping.service.command(lambda learner: learner.forget("bare"))
+    assert not mapping.service.status()["pending_contexts"]
+
+
 def test_rows_that_are_late_for_a_switch_are_judged_by_their_own_context(mapping, tmp_path, robot):
     assert not mapping.service.enter("full", EPOCH + 20.4)["pending"]
     mapping = mapping.killed(tmp_path / "again")

@@ -8,17 +8,19 @@ import pytest
 
 from arms import Arm
 from evokm_node.files import archive
+from evokm_node.learning.changes import Changes
 from evokm_node.learning.course import Course
 from evokm_node.learning.diagnosis.noise import Scored
 from evokm_node.learning.learner import Learner
 from evokm_node.learning.online import OnlineModel
 from evokm_node.learning.readings.stamps import Stamps
+from evokm_node.learning.retuning import jobs
 from evokm_node.learning.retuning.retuning import Retuning
 from evokm_node.learning.rows import NUMBER
 from evokm_node.learning.succession import Succession
 from evokm_node.learning.watch import Watch
 from evokm_node.node.status_text import condition, describe
-from evokm_node.simulation.robot import Robot
+from evokm_node.simulation.robot import DAMAGES, HEALTHY, NOISE, Robot
 from live import feed
 from places import SUPPORT
 from seeds import seeds
@@ -125,6 +127,53 @@ def test_a_search_that_fails_in_the_learner_is_given_up(tmp_path, monkeypatch, r
         status = mapping.feed(*robot.move(200)).service.status()
     assert [status[key] for key in ("busy", "rows", "internal_errors")] == [False, 200, 1]
     assert "job_failed" in str(mapping.events()) and mapping.feed(*robot.move(200)).effects.model
+
+
+def test_a_failure_after_a_return_leaves_the_other_context_as_it_was(tmp_path, monkeypatch, robot):
+    mapping = Mapping(tmp_path / "m").feed(*robot.move(2000))
+    robot.damage = DAMAGES["slip"]
+    mapping.feed(*robot.move(500))
+    robot.damage, real = HEALTHY, Changes.returned
+
+    def spoiling(self, *arguments):
+        real(self, *arguments)
+        online = self.bank.current.online
+        online.model = dataclasses.replace(online.model, noise=online.model.noise * np.nan)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Changes, "returned", spoiling)
+        mapping.feed(*robot.move(100))
+    again = mapping.killed(tmp_path / "again").feed(*robot.move(150))
+    assert errors(again) and "damaged" not in str(again.events())
+    assert again.service.status()["context"] == 1
+
+
+def test_a_switch_that_fails_is_cancelled_and_costs_no_row(tmp_path, monkeypatch, robot):
+    mapping = Mapping(tmp_path / "m", rate=50).feed(*robot.move(600))
+    assert mapping.service.enter("full", 40.0)["pending"]
+    monkeypatch.setattr(Changes, "named", lambda *arguments: 1 / 0)
+    status = mapping.feed(*robot.move(1500)).service.status()
+    [event] = errors(mapping)
+    assert "the switch to full is cancelled" in event["reason"] and not status["pending_contexts"]
+    assert "internal_error" not in status["dropped"]
+
+
+def test_what_was_under_way_is_brought_to_its_end(tmp_path, monkeypatch, robot):
+    mapping = Mapping(tmp_path / "m").feed(*robot.move(2000))
+    x, y = robot.move(50)
+    assert mapping.feed(x, y + 30 * NOISE).service.status()["state"] == "contact"
+    with monkeypatch.context() as patch:
+        patch.setattr(Course, "judge", lambda self: 1 / 0)
+        mapping.feed(*robot.move(10))
+    assert [e["event"] for e in mapping.events()[-2:]] == ["contact_ended", "internal_error"]
+
+    mapping.service.command(Learner.retrain)
+    outcome = dataclasses.replace(jobs.run(mapping.work(finish=False).effects.job), comparison=None)
+    mapping.feed(*robot.move(200), finish=False).service.finish(outcome)  # so it has to catch up
+    monkeypatch.setattr(OnlineModel, "learn", lambda *arguments: 1 / 0)
+    version = mapping.work().effects.model.version
+    assert [e["version"] for e in mapping.events() if e["event"] == "promoted"][-1] == version
+    assert mapping.service.journal.versions()[-1] == version
 
 
 def test_a_checkpoint_that_does_not_load_gives_way_to_the_one_before(tmp_path, robot):

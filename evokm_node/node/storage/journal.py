@@ -288,7 +288,7 @@ class Journal:
                 model = Model.load(self._model_path(number))
                 self._learner.adopt(model, f"recovered from version {number}")
                 return
-            except EvokmError as error:
+            except Exception as error:
                 self._report(self._model_path(number), str(error), 0)
                 self._store.set_aside(self._model_path(number))
 

@@ -45,7 +45,7 @@ _TALLY = (
     "bound",
     "internal_errors",
     "last_error",
-    "newest",
+    "stamps",
     "began",
 )
 _SWITCH = ("name", "context", "t", "mass", "accepted", "newest")
@@ -130,7 +130,7 @@ def to_memory(record: Record, layout: Layout, history: Sequence[Record] = ()) ->
     record = record if "contexts" in record else _from_format_1(record)
     record = record if "screen" in record else _from_format_2(record, layout, history)
     stamps = record["contexts"][-1]["rows"][:, TIME].tolist() or [np.nan]
-    record = _OPTIONAL | {"newest": stamps[-1], "began": min(stamps)} | record
+    record = _OPTIONAL | {"stamps": stamps[-3:], "began": min(stamps)} | record
     contexts = [_to_context(context, layout) for context in record["contexts"]]
     dead = tuple((a, b) for a, b in record["dead"] if a in layout.pipeline.derive)
     mended = dataclasses.replace(layout.pipeline, dead=dead, held=record["held"])
@@ -299,7 +299,7 @@ def _from_format_1(old: Record) -> Record:
     }  # fmt: skip
     low, high = (None, None) if old["range"] is None else old["range"]
     ranges = Ranges.of(rows[:, VALUES]) if len(rows) else None
-    counts = {*_TALLY, "dropped", "rolled_back_to"} - {*_OPTIONAL, "newest", "began"}
+    counts = {*_TALLY, "dropped", "rolled_back_to"} - {*_OPTIONAL, "stamps", "began"}
     return {key: state.get(key, 0) for key in counts} | {
         "labels": state["words"],
         "last_context": 1,
