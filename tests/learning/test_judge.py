@@ -155,6 +155,11 @@ def repeated(at):
     return spoil
 
 
+def all_off(life, seen):
+    answers_off(0, np.inf, 1e6, trusted=False)(life, seen)
+    models_off(0, np.inf, 1e6)(life, seen)
+
+
 def kept_row(life, seen):
     seen.learned[life.during(PUSH + 0.5, PUSH + 0.55)] = True
 
@@ -181,7 +186,9 @@ MUTATIONS = {
     "no wear": ("detection", changed(CREPT, event=None)),
     "slow after a pick": ("recovery", answers_off(PICK + 5, PICK + 10, 2, trusted=False)),
     "slow after a return": ("recovery", answers_off(PLACE + 5, PLACE + 10, 2, trusted=False)),
-    "every answer is a million": ("recovery", answers_off(0, np.inf, 1e6, trusted=False)),
+    "every answer is a million": ("recovery", all_off),
+    "a rollback to no known version": ("no contamination", added("rollbacks", (72.0, 9))),
+    "one to another robot after wear": ("no contamination", added("rollbacks", (101.0, 2))),
     "no answers": ("recovery", scaled("y", np.nan)),
     "poor last answers": ("accuracy", answers_off(120, np.inf, 20, trusted=False)),
     "a scar": ("healing", models_off(133, np.inf, 0.8)),
@@ -213,6 +220,7 @@ FALSE = {
     "a fault is told twice": ("fault", repeated(WILD + 1)),
     "an outlier is told twice": ("fault", repeated(20.1)),
     "a sound channel is blamed": ("fault", changed(WILD + 1, channels=lambda own: [*own, "x9"])),
+    "no channel is named": ("fault", changed(WILD + 1, channels=[])),
     "a sound row beside an outlier": ("fault", changed(20.1, onset=OUTLIER + 1)),
     "an outlier is called frozen": ("fault", changed(20.1, reason="frozen")),
     "a second drift": ("drift", added("events", drift(SLIP + 9, "unknown"))),

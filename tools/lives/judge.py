@@ -121,16 +121,21 @@ class Judge:
     def _no_contamination(self) -> Iterator[Case]:
         life = self._life
         for index, mishap in enumerate(life.mishaps):
-            if mishap.kind in SPOILERS and (mishap.kind != "obstacle" or life.body.dynamic):
+            offset = mishap.kind == "obstacle" and not life.body.dynamic
+            if mishap.kind in SPOILERS and mishap.kind != "nan" and not offset:  # NaN is rejected
                 count = np.count_nonzero(self._seen.learned & (life.spoilt == index))
                 yield Case(mishap.start, f"{count} rows of {mishap} were kept", not count)
             if mishap.kind not in (*SUDDEN, *SLOW, "outliers", "rollback"):
                 yield from self._absorbed(mishap)
         promotions = {e["version"]: e["at"] for e in self._seen.events if e["event"] == "promoted"}
-        worn = min((m.start for m in life.mishaps if m.kind in SLOW), default=np.inf)
         for at, version in self._seen.rollbacks:
-            same = life.shape(promotions.get(version, at)) == life.shape(at) or at > worn
+            same = version in promotions and self._build(promotions[version]) == self._build(at)
             yield Case(at, f"a rollback served version {version}, which is of another robot", same)
+
+    def _build(self, at: float) -> list[Mishap]:
+        """The sudden changes that hold then. Slow ones stay within a context."""
+        row = self._life.t[: max(1, np.searchsorted(self._life.t, at, "right"))][-1]
+        return [m for m in self._life.mishaps if m.kind in SUDDEN and m.share(np.array(row))]
 
     def _absorbed(self, mishap: Mishap) -> Iterator[Case]:
         """Whatever rows it has kept, the model must be no worse where the mishap happened."""
@@ -182,7 +187,7 @@ class Judge:
                 held = any(m.start < at + 2 * GRACE and at < m.end + GRACE for m in self._offsets)
                 if old and self._learning(at, at + 2 * GRACE) and not (again.any() or held):
                     [without] = self._errors(old[-1:], life.states[own], life.shape(change - 1e-6))
-                    factor = self._error(seen.y[own], life.exact[own]) / without
+                    factor = self._error(seen.y[own], life.exact[own]) / min(without, LEARNED)
                     what = f"{GRACE:g} s after {mishap} the error was {factor:.3g}-fold"
                     yield Case(at, what, factor <= 4)
 
@@ -232,15 +237,16 @@ class Judge:
                     yield "the workspace", life.workspace, end
 
     def _regions(self, name: str, states: Array, since: float) -> Iterator[Region]:
-        """One for each shape that the robot has from then on, if its error there is ever small.
+        """One for each shape that the robot has from then on, from when its error is small.
 
         After a rollback the error may be large, and then has no bound.
         """
         for shape, every in self._looks.items():
             looks = [own for own in every if own[0] > since - look_interval(self._life)]
-            times = np.array([at for at, _ in looks])
-            errors = self._errors([model for _, model in looks], states, shape) if looks else []
-            if len(looks) > 1 and errors[0] < LEARNED:
+            errors = self._errors([model for _, model in looks], states, shape)
+            learned = np.logical_or.accumulate(errors < LEARNED)
+            times, errors = np.array([at for at, _ in looks])[learned], errors[learned]
+            if len(times) > 1:
                 rollbacks = [-1, *(at for at, _ in self._seen.rollbacks)]
                 firsts = np.searchsorted(times, rollbacks, "right")
                 first = firsts[np.searchsorted(firsts, np.arange(len(times)), "right") - 1]

@@ -118,7 +118,7 @@ class Reports:
             for own in self._allowances
             if own.kind == kind
             and own.at <= at <= own.until
-            and (not own.mishap.channels or kind != "fault" or named <= self._names(own.mishap))
+            and (kind != "fault" or own.mishap.kind == "off" or self._blames(named, own.mishap))
         ]
         # A fault's channels may be named one after another, but each only once.
         for own in fitting:
@@ -129,9 +129,11 @@ class Reports:
             max(unused, key=lambda own: (own.deadline is not None, own.at)).event = event
         return bool(unused)
 
-    def _names(self, mishap: Mishap) -> set[str]:
+    def _blames(self, named: set[str], mishap: Mishap) -> bool:
+        """Whether these are some of its channels, and no others."""
         inputs = self._life.inputs
-        return {f"x{c + 1}" if c < inputs else f"y{c + 1 - inputs}" for c in mishap.channels}
+        names = {f"x{c + 1}" if c < inputs else f"y{c + 1 - inputs}" for c in mishap.channels}
+        return bool(named) and named <= names
 
     def _truth(self, own: Allowance) -> tuple[str, str | None, float | None]:
         """The cause, channel and size that are right. None stands for any."""

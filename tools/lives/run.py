@@ -105,7 +105,8 @@ class Run:
                 if watched:
                     self._look()
             for order in (order for order in orders if order[0] == self._now):
-                with contextlib.suppress(EvokmError, PortError):  # a refusal is by the book too
+                refusals = (EvokmError, PortError) * (order[1] != "restart")  # are by the book too
+                with contextlib.suppress(*refusals):
                     self._obey(*order[1:])
                 self._work()
             if (rows := life.during(self._now, end)).stop > rows.start:
