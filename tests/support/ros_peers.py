@@ -84,6 +84,8 @@ def diagnosed(peer, reports, words):
 def test_ur10e(peer, bridge, nodes, data):
     shipped = yaml_text.parse(ARM_CONFIG.read_text())[0]
     mapping = shipped["mappings"]["arm"] | {"blend": 0, "torque_scale": 12}
+    # The rows come far faster than in real time, so what early searches saw would be luck.
+    mapping["learning"] = {"min_rows": 4000}
     mapping["ros"] |= {"effort_unit": "current", "robot_compensates_gravity": False}
     names, rng = mapping["ros"]["outputs"][0]["names"], np.random.default_rng(0)
     node = nodes(mappings={"arm": mapping}).start()
