@@ -19,6 +19,7 @@ from evokm_node.machines.model_file import decode, encode
 from evokm_node.node import config
 from evokm_node.tuning.settings import Tuning
 from places import ROOT
+from seeds import long
 from warm_ups import once
 
 SCALE = np.array([12.0, 8.0, 5.0])
@@ -300,19 +301,9 @@ def test_tune_gives_its_verdict_first_and_init_takes_the_scale(tmp_path, capsys)
         assert config.parse(capsys.readouterr().out).mappings["main"].tuning.torque_scale == scale
 
 
-@pytest.mark.timeout(1500)
-@pytest.mark.parametrize(
-    "arms",
-    [[(3, 3, (1,))], pytest.param([(n, 3 + n % 5) for n in range(10)], marks=pytest.mark.long)],
-    ids=["one", "ten"],
-)
-def test_a_minute_of_free_motion_gives_the_mass_matrix_and_gravity(body, tmp_path, arms):
-    misses = [handed_over(Arm(*own), body, tmp_path) for own in arms]
-    assert np.mean(np.less(misses, [0.03, 0.02]).all(1)) >= 0.9, misses
-
-
-def handed_over(arm, body, tmp_path):
-    """How far the mass matrix is off, and the URDF's gravity."""
+@pytest.mark.parametrize("arm", [(3, 3, (1,)), *(long((n, 3 + n % 5)) for n in range(10))], ids=str)
+def test_a_minute_of_free_motion_gives_the_mass_matrix_and_gravity(body, tmp_path, arm):
+    arm = Arm(*arm)
     model = tune(*arm.record(6000), workers=1).model
     rows = arm.motion(2000)[::100]
     found = np.array([model.terms(x).mass for x in rows])
@@ -321,7 +312,7 @@ def handed_over(arm, body, tmp_path):
     assert np.linalg.eigvalsh(found).min() > 0
     facts = body(encode(model), "-o", path := tmp_path / "arm.urdf", "--json")["urdf"]
     mass = relative(found, [upper + np.triu(upper, 1).T for upper in truth])
-    return mass, max(errors(path, arm, facts)[:2])
+    assert mass < 0.03 and max(errors(path, arm, facts)[:2]) < 0.02
 
 
 @pytest.mark.slow

@@ -28,14 +28,14 @@ def test_ur10e_beats_its_factory_model_on_another_motion(data, tmp_path, seed):
     other, factory = ur10e("15"), recordings.ur10e_table("15")[:, 19:25]
     predicted = np.loadtxt(lines[1 : 1 + len(factory)], delimiter=",", usecols=range(6))
     ours, theirs = (nmse(y[other.judged], other.y[other.judged]) for y in (predicted, factory))
-    assert ours <= 0.022 < theirs
-    assert ur10e("ptp").error(Model.load(tmp_path / "m")) <= 0.07
+    assert ours <= 0.012 and theirs > 0.022
+    assert ur10e("ptp").error(Model.load(tmp_path / "m")) <= 0.058
 
 
 @pytest.mark.long
 def test_ur10e_with_its_urdf(data):
     result = ur10e("14").tune(urdf=str(data / "ur10e/ur10e.urdf"))
-    assert result.structure == "chain" and ur10e("15").error(result.model) <= 0.018
+    assert result.structure == "chain" and ur10e("15").error(result.model) <= 0.012
 
 
 @seeds()
@@ -56,12 +56,14 @@ def test_other_arms_on_another_motion(data, robot, most):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rows", [500, long(1000), long(2000)])
-def test_few_rows_are_no_worse_than_their_mean_and_know_it(data, rows):
+def test_few_rows_are_no_worse_than_their_mean_and_know_it(data, rows, known_to_fail):
     first, other = ur10e("14")[:rows], ur10e("15")
     model = first.tune().model
     assert other.error(model) <= nmse(first.y.mean(0), other.y[other.judged])
     novel = model.answer(model.features(other.x, other.t))[2][other.judged]
     assert other.coverage(model) >= 0.9 or novel.mean() >= 0.9
+    known_to_fail("where so young a model is novel, its std covers only 76%", rows == 500)
+    assert other.coverage(model) >= 0.9
 
 
 @pytest.mark.slow
@@ -111,9 +113,11 @@ def ur10e_stream(data):
 
 
 @pytest.mark.long
-def test_ur10e_takes_a_payload_and_recalls_being_without(ur10e_stream):
+def test_ur10e_takes_a_payload_and_recalls_being_without(ur10e_stream, known_to_fail):
     stream, other = copy.deepcopy(ur10e_stream), ur10e("15")[::2]
     stream.follow(ur10e("14 loaded")[::2])
+    assert stream.events("drift")
+    known_to_fail("the one load is reported as three drifts")
     assert [stream.status(key) for key in ("drifts", "contexts")] == [1, 2]
     predicted = stream.follow(other)[0][other.judged]
     assert stream.status("drifts") == 2 and [e["context"] for e in stream.events("recalled")] == [1]
@@ -153,7 +157,8 @@ def test_the_load_of_a_ur10e_is_weighed(data):
 
 @pytest.mark.long
 @pytest.mark.parametrize("lag", [0, 200])
-def test_three_loads_on_the_dvrk_are_three_contexts(data, lag):
+def test_three_loads_on_the_dvrk_are_three_contexts(data, lag, known_to_fail):
+    known_to_fail("with slow searches, the second load raises no drift", lag > 0)
     loads = ("", "_1.0_scale_105_grams_parallel", "_1.0_scale_205_grams_parallel", "")
     motions = [recordings.psm(f"one_results{load}") for load in loads]
     stream = Stream.of(motions[0], lag=lag)

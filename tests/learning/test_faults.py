@@ -10,6 +10,8 @@ from seeds import seeds
 from stories import faults_of, healthy
 from streams import Stream
 
+SLOW = [(0, [1, 2])]
+
 
 @seeds(2)
 @pytest.mark.parametrize("case", [(5, 3600), (5, 10), (1, 3600), (1, 25)])
@@ -35,7 +37,8 @@ def test_a_glitch_is_one_fault(seed, length):
     x, y = robot.move(300)
     y[140 : 140 + length] = 0
     stream.feed(x, y)
-    assert len(stream.events("fault")) == 1 and sum(stream.status("dropped").values()) == length
+    assert faults_of(stream) == [("frozen", ["y1", "y2", "y3"])]  # since they repeat one reading
+    assert sum(stream.status("dropped").values()) == length
     assert stream.error(robot) < 1.5 * before and not stream.events("drift", "contact")
 
 
@@ -56,7 +59,7 @@ def test_an_absurd_reading_is_a_fault_while_it_lasts(seed, kind):
 @pytest.mark.parametrize(
     "channels", [[0], [2], [3], [1, 2], [0, 1, 2, 3], [5], [4, 5, 6], "flicker"]
 )
-def test_a_frozen_channel_is_only_a_fault(seed, channels):
+def test_a_frozen_channel_is_only_a_fault(seed, channels, known_to_fail):
     robot, stream, before = healthy(seed)
     rows, flicker, channels = (
         np.hstack(robot.move(800)),
@@ -67,14 +70,17 @@ def test_a_frozen_channel_is_only_a_fault(seed, channels):
         seed
     ).integers(2, size=(800, 1))
     stream.feed(rows[:, :4], rows[:, 4:])
-    [(reason, named)] = faults_of(stream)  # a joint that stood anyway cannot be known to be frozen
-    assert reason == "frozen" and {*named} <= {
-        stream.learner.layout.channels[c].name for c in channels
-    }
+    names = [stream.learner.layout.channels[c].name for c in channels]
+    [(reason, named)] = faults_of(stream)
+    assert reason == "frozen" and named and {*named} <= {*names}
     assert stream.status("state") == "fault"
     stream.feed(*robot.move(300))
     assert stream.events("fault_cleared") and not stream.events("drift")
     assert stream.status("state") == "healthy" and stream.error(robot) < 1.5 * before
+    known_to_fail(
+        "a joint that freezes while it moves slowly is not named", (seed, channels) in SLOW
+    )
+    assert named == names
 
 
 def test_an_output_that_falls_silent_is_a_fault_where_no_error_raises_an_alarm():

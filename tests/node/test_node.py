@@ -170,7 +170,8 @@ def test_contexts_and_contacts_over_the_ports(nodes, robot):
         assert network.run(lambda: len(heard) == 150, 30)
     assert [message["t"] for message in heard] == t.tolist() and heard[0]["names"] == HEAD
     flagged = {row for row, message in enumerate(heard) if message["contact"]}
-    assert {*range(56, 100)} <= flagged <= {*range(50, 108)}  # it is smoothed over 0.1 s
+    # The alarm is a mean over 0.1 s, or five rows, and so flags the rows from 54 to 105.
+    assert {*range(55, 100)} <= flagged <= {*range(50, 107)}
     assert heard[99]["data"][0] == pytest.approx(12, abs=1.5) and heard[99]["z"][0] > 10
     [ended] = events(client, "contact_ended")
     assert (ended["onset_t"], ended["end_t"], [*ended["sizes"]]) == (t[50], t[99], ["neck_yaw"])

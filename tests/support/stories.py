@@ -83,8 +83,8 @@ def push(stream: Stream, x: Array, y: Array, t: Array, size: Array, seconds: flo
     during = (t >= t[0] + 1) & (t < t[0] + 1 + seconds)
     first, stream.residuals = stream.learner.accepted, []
     stream.feed(x, y + during[:, None] * size, t, batch=25)
-    contact = next(event for event in stream.events("contact") if event["row"] > first)
-    assert 0 <= t[contact["row"] - 1 - first] - t[during][0] <= 0.1
+    rows = [event["row"] for event in stream.events("contact") if event["row"] > first]
+    assert rows and 0 <= t[rows[0] - 1 - first] - t[during][0] <= 0.1
     if seconds < 2:
         shown = np.array([r["data"] for r in stream.residuals if r["t"] in t[during]])
         assert (shown[-10:].mean(0)[size != 0] / size[size != 0] >= 0.8).all()
