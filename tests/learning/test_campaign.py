@@ -15,6 +15,7 @@ from seeds import long, slow
 # What the learner is known to get wrong. Everything else must hold in these lives.
 KNOWN = {
     2: dict.fromkeys(["calibration", "detection", "healing"], "a slip behind an obstacle"),
+    7: {"retention": "a narrow job after a slip spoils the workspace"},
     14: dict.fromkeys(["no contamination", "calibration", "detection"], "guiding is learned"),
     16: dict.fromkeys(
         ["detection", "recovery", "accuracy", "healing"], "static poses show it no change"
@@ -22,7 +23,7 @@ KNOWN = {
 }
 
 
-@pytest.mark.parametrize("seed", [slow(5), slow(7), *map(long, (1, 10, 19, *KNOWN))])
+@pytest.mark.parametrize("seed", [slow(5), slow(7), *map(long, (1, 2, 10, 14, 16, 19))])
 def test_a_life_breaks_no_invariant(seed, known_to_fail):
     verdict, known = campaign.judged(seed), KNOWN.get(seed, {})
     assert verdict.breaches.keys() == known.keys(), campaign.account(verdict)
@@ -39,7 +40,7 @@ def test_the_lives_have_every_mishap_and_only_the_healthy_have_none():
         kinds.update(own := Counter(mishap.kind for mishap in life.mishaps))
         assert bool(own.keys() & {*CHANGES, *CONTACTS}) == (life.kind != "healthy")
         assert own["kill"] == 2 and (life.kind != "healthy" or len(own) == 1)
-        assert all(m.end < life.t[-1] - 30 for m in life.mishaps if m.kind != "kill")
+        assert all(m.end < life.path.seconds - 30 for m in life.mishaps if m.kind != "kill")
     assert kinds.keys() == {*CHANGES, *SPOILERS, *COMMANDS, "kill"}
     assert {*map(kind_of, range(60))} == KINDS.keys() and max(life.t[-1] for life in lives) > 3600
     assert {5, 200} <= {life.sensors.rate for life in lives}
