@@ -17,6 +17,7 @@ from evokm_node.body.conventions import oddities
 from evokm_node.body.dynamics import LENGTH, Body
 from evokm_node.body.individual import GENE_SPREAD, Individual, moved
 from evokm_node.body.motion import Motion
+from evokm_node.errors import NumericalError
 from evokm_node.least_squares import Quadratic, minimise
 
 OCCAM = 8.0  # what a free tilt or gain costs in −2 log evidence: it is found to a fiftieth or so
@@ -51,7 +52,7 @@ class Evidence(ABC):
         try:
             with np.errstate(all="ignore"):
                 fitness = self.fitness(individual)
-        except np.linalg.LinAlgError:
+        except (NumericalError, np.linalg.LinAlgError):
             return np.inf
         return fitness if np.isfinite(fitness) else np.inf
 
@@ -115,7 +116,7 @@ class Evidence(ABC):
             return individual
         try:
             end = minimise(linearised, start, steps, 2.0, 1 / self.values + 0.002, _step)[0][0]
-        except np.linalg.LinAlgError:
+        except (NumericalError, np.linalg.LinAlgError):
             return individual
         found = at(end)[0]
         return dataclasses.replace(found, body=found.body.at(-pose * found.units))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
+from evokm_node import regression
 from evokm_node.arrays import Array
 from evokm_node.body.dynamics import GRAVITY, Body
 from evokm_node.body.individual import link_spread
@@ -49,10 +50,10 @@ def refitted(body: Body, given: Array, target: Target) -> Refit:
     (usual, spread), weights = _prior(body, given, target), 1 / target.variance
     design = _design(body, target) * spread
     for _ in range(3):
-        mean, normal, residuals = _solved(design, usual, target, weights)
+        mean, root, residuals = _solved(design, usual, target, weights)
         misfit = np.maximum((residuals**2 / target.variance).mean(1, keepdims=True), EXACT)
         weights = 1 / (misfit * target.variance)
-    root, links = np.linalg.inv(np.linalg.cholesky(normal)).T, len(given)
+    links = len(given)
     found = plausible(mean, root, links, usual)
     numbers, rotors = np.split(found * spread, [10 * links])
     numbers = numbers.reshape(links, 10)
@@ -111,8 +112,8 @@ def _design(body: Body, target: Target) -> Array:
 
 
 def _solved(design: Array, usual: Array, target: Target, weights: Array) -> tuple[Array, ...]:
-    """A ridge regression towards `usual`: its mean, its precision, and the residuals."""
-    flat, share = design.reshape(-1, len(usual)), weights.ravel() * ROWS / weights.shape[1]
-    normal = (flat.T * share) @ flat + np.eye(len(usual))
-    mean = np.linalg.solve(normal, flat.T @ (share * target.torques.ravel()) + usual)
-    return mean, normal, target.torques - design @ mean
+    """A ridge regression towards `usual`: its mean, its covariance's root, and the residuals."""
+    table = np.dstack([design, target.torques - design @ usual]).reshape(-1, len(usual) + 1)
+    share = weights.ravel() * ROWS / weights.shape[1]
+    found = regression.solve([(table.T * share) @ table], len(usual))
+    return usual + found.mean, found.root, target.torques - design @ (usual + found.mean)

@@ -208,7 +208,7 @@ def _measured(shared: Shared, one: Individual) -> list[Individual]:
     backwards = frozenset(np.flatnonzero((friction * shared.own[:, VISCOUS]).sum(1) < 0).tolist())
     free = dataclasses.replace(one, gains=np.zeros(len(shared.y)))
     # In unrelated units, the best guess is that each output is as large as the prior expects.
-    expected = found.design[:, : len(found.shared)].var(2).sum(1) + 1e-100
+    expected = found.design[:, shared.own.shape[1] : -1].var(2).sum(1) + 1e-100
     gains = np.log(shared.share * shared.weights.mean(1) / expected) / 2
     genes = one.genes + np.array([gains.mean(), 0, 0])
     unrelated = dataclasses.replace(

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from evokm_node import regression
 from evokm_node.arrays import Array
 from evokm_node.body.conventions import oddities
 from evokm_node.body.dynamics import GRAVITY, Body, state_of
@@ -42,9 +43,7 @@ class Posterior:
     covariance: Array  # (s, s): of u
     own_covariance: Array  # (p, f, f): of v, given u
     pull: Array  # (p, f, s): how far v falls as u rises
-    design: (
-        Array  # (p, s + f + 1, n): features and targets, over each row's deviation but for noise
-    )
+    design: Array  # (p, f + s + 1, n): features and targets, times the roots of the rows' weights
     precision: Array  # (p,): one over the noise that it was worked out with
 
     def taught(self, individual: Individual) -> Individual:
@@ -90,35 +89,28 @@ class Shared(Evidence):
         if self.loaded is not None:
             rigid = np.hstack([rigid, rigid[:, [individual.body.linkage.hand]] * self.loaded])
         rigid = rigid.reshape(-1, s, n)
-        mean, design = np.tile(LINK_MEAN, s // 10), np.empty((p, s + f + 1, n))
-        design[:, :s] = (
+        mean, design = np.tile(LINK_MEAN, s // 10), np.empty((p, f + s + 1, n))
+        design[:, f:-1] = (
             rigid[list(self.joints)] * np.outer(self.factors(individual), spread)[..., None]
         )
-        design[:, s:-1], design[:, -1] = self.own, self.y - mean @ design[:, :s]
+        design[:, :f], design[:, -1] = self.own, self.y - mean @ design[:, f:-1]
         design *= self._roots
         gram, count = design @ design.transpose(0, 2, 1), self.share * n
         noise = np.full(p, 0.03) if individual.noise is None else individual.noise
         for _ in range(rounds):
-            # Given u, the outputs are independent: each one's own weights are eliminated first.
             precision = 1 / noise
             normal = gram * precision[:, None, None]
-            inner = normal[:, s:-1, s:-1] + np.eye(f)
-            own_covariance = np.linalg.inv(inner)
-            solved = own_covariance @ normal[:, s:-1]  # (p, f, s + f + 1)
-            left = normal.sum(0) - normal[:, s:-1].reshape(p * f, -1).T @ solved.reshape(p * f, -1)
-            outer = left[:s, :s] + np.eye(s)
-            covariance = np.linalg.inv(outer)
-            u, pull = covariance @ left[:s, -1], solved[:, :, :s]
-            v = solved[:, :, -1] - pull @ u
-            residuals = design[:, -1] - u @ design[:, :s] - (v[:, None] @ design[:, s:-1])[:, 0]
+            u, root, [drives], _, volume = regression.solve([normal], s)
+            v, pull = drives.mean[..., 0], drives.pull[:, :, 0]
+            covariance, own_covariance = root @ root.T, drives.root @ drives.root.swapaxes(1, 2)
+            residuals = design[:, -1] - u @ design[:, f:-1] - (v[:, None] @ design[:, :f])[:, 0]
             # How many weights each output determines, which is how many rows it loses to them.
-            cross = normal[:, s:-1, :s] + pull
-            used = normal[:, :s, :s].reshape(p, -1) @ covariance.ravel()
+            cross = normal[:, :f, f:-1] + pull
+            used = normal[:, f:-1, f:-1].reshape(p, -1) @ covariance.ravel()
             used -= (cross * (pull @ covariance)).sum((1, 2))
             used += f - np.einsum("pii->p", own_covariance)
             squared = (residuals**2).sum(1)
             noise = (squared + used * noise) / count + LEAST_NOISE
-        volume = np.linalg.slogdet(outer)[1] + np.linalg.slogdet(inner)[1].sum()
         # The variational bound, which is exact once the noise has settled.
         cost = count @ np.log(noise) + u @ u + (v * v).sum() + volume - used.sum()
         fitness = (cost + self._prior_cost(individual)) / self.values
@@ -162,11 +154,11 @@ class Shared(Evidence):
             slopes = np.concatenate(
                 [slopes, (np.eye(len(factors)) - 1 / len(factors))[..., None] * torques[0]]
             )
-        s, sure = len(found.shared), np.sqrt(found.precision)[:, None, None]
+        f, sure = self.own.shape[1], np.sqrt(found.precision)[:, None, None]
         slopes = slopes.transpose(1, 0, 2) * self._roots * sure  # (p, moves, n)
         products = slopes @ found.design[:, :-1].transpose(0, 2, 1) * sure
-        by_own = products[:, :, s:]
-        by_shared = (products[:, :, :s] - by_own @ found.pull).sum(0)
+        by_own = products[:, :, :f]
+        by_shared = (products[:, :, f:] - by_own @ found.pull).sum(0)
         curvature = slopes @ slopes.transpose(0, 2, 1)
         curvature -= by_own @ found.own_covariance @ by_own.transpose(0, 2, 1)
         curvature = curvature.sum(0) - by_shared @ found.covariance @ by_shared.T

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from evokm_node.cholesky import finite
 from evokm_node.errors import EvokmError
 from evokm_node.learning import events
 from evokm_node.learning.contexts import VERSIONS, Bank
 from evokm_node.learning.readings.samples import SampleFilter
 from evokm_node.learning.tally import Tally
-from evokm_node.machines.linalg import finite
 from evokm_node.machines.model import Model
 
 

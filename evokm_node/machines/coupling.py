@@ -13,11 +13,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from evokm_node import regression
 from evokm_node.arrays import Array
+from evokm_node.cholesky import finite
 from evokm_node.kernels.drives import Drive
 from evokm_node.kernels.physics import Chain
+from evokm_node.machines import lssvm
 from evokm_node.machines.head import Head
-from evokm_node.machines.linalg import finite, inverse_factor_anyway
 from evokm_node.machines.lssvm import Basis, Machine
 
 
@@ -60,61 +62,32 @@ def moments(machine: Machine, z: Array, y: Array, weights: Array) -> Array:
 
 
 def fitted(priors: Sequence[Machine], shared: int, products: Sequence[Array]) -> list[Machine]:
-    """Equation 2.43 by block elimination, from the `products` of each one's `moments`.
+    """Equation 2.43, from the `products` of each one's `moments`.
 
     The weights of the `priors` are the prior's mean, and their biases stay as they are.
     """
-    s, parts = shared, []
-    normal, moment = np.eye(s), np.zeros(s)
+    s, grams, machines = shared, [], []
     for prior, product in zip(priors, products, strict=True):
-        own = finite(prior.C * product)
-        inverse = inverse_factor_anyway(own[s:-1, s:-1] + np.eye(len(own) - s - 1))
-        cross, left = inverse @ own[s:-1, :s], inverse @ own[s:-1, -1]
-        normal += own[:s, :s] - cross.T @ cross
-        moment += own[:s, -1] - cross.T @ left
-        parts.append((inverse.T, cross, left))
-    common, machines = inverse_factor_anyway(normal).T, []
-    u = common @ (common.T @ moment)
-    for prior, (own, cross, left) in zip(priors, parts, strict=True):
+        order = np.r_[s : len(prior.basis), :s, -1]
+        grams.append(prior.C * product[np.ix_(order, order)])
+    u = regression.solve(grams, s)
+    for prior, v in zip(priors, u.groups, strict=True):
         root, lift = np.zeros((len(prior.weights),) * 2), prior.basis.lift()
-        root[:s, :s], root[s:-1, :s], root[s:-1, s:-1] = common, -own @ (cross @ common), own
-        shift = lift @ np.concatenate([u, own @ (left - cross @ u), [0]])
-        weights = finite(prior.weights + shift[:, None])
+        root[:s, :s], root[s:-1, :s], root[s:-1, s:-1] = u.root, -v.pull[:, 0] @ u.root, v.root
+        weights = finite(prior.weights + lift @ np.vstack([u.mean[:, None], v.mean, [0]]))
         machines.append(Machine(prior.basis, prior.C, weights, np.sqrt(prior.C) * lift @ root))
     return machines
 
 
 def updated(heads: Sequence[Head], z: Array, targets: Array, weights: Array) -> tuple[Head, ...]:
     """With these rows learned. `targets` and their `weights` are (n, f)."""
-    if not (s := heads[0].shared):
-        machines = [
-            head.machine.updated(z, targets[:, head.columns], weights[:, head.columns].max(1))
-            for head in heads
-        ]
-        return _with(heads, machines)
-    # Each head learns the rows given u, as `Machine.updated` does, and tells what they say of u.
-    normal, moment, parts, identity = np.eye(s), np.zeros(s), [], np.eye(len(z))
-    for head in heads:
-        machine, [column] = head.machine, head.columns
-        design, weight = machine.basis(z), weights[:, column]
-        roots = np.sqrt(weight / (1 + weight * machine.C * machine.basis.unexplained(z, design)))
-        spread = roots[:, None] * design @ machine.root
-        errors = roots * (targets[:, column] - design @ machine.weights[:, 0]) * np.sqrt(machine.C)
-        factor = np.linalg.cholesky(identity + spread[:, s:] @ spread[:, s:].T)
-        inverse, damped = np.linalg.inv(np.stack([factor, factor + identity]))
-        white, errors = inverse @ spread, inverse @ errors
-        normal += white[:, :s].T @ white[:, :s]
-        moment += white[:, :s].T @ errors
-        gain = machine.root[:, s:] @ white[:, s:].T
-        root = machine.root - gain @ np.hstack([white[:, :s], damped @ spread[:, s:]])
-        parts.append((root, gain @ errors))
-    common, machines = inverse_factor_anyway(finite(normal)).T, []
-    u = common @ (common.T @ moment)
-    for head, (root, own) in zip(heads, parts, strict=True):
-        shift = (root[:, :s] @ u + own) / np.sqrt(head.machine.C)
-        root[:, :s] = root[:, :s] @ common
-        learned = finite(head.machine.weights + shift[:, None])
-        machines.append(dataclasses.replace(head.machine, weights=learned, root=root))
+    machines = lssvm.updated(
+        [head.machine for head in heads],
+        z,
+        [targets[:, head.columns] for head in heads],
+        [weights[:, head.columns].max(1) for head in heads],
+        heads[0].shared,
+    )
     return _with(heads, machines)
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.errors import NumericalError
+from evokm_node.cholesky import finite, inverse_factor
 from evokm_node.kernels.base import Kernel
 
 JITTER = 1e-10  # of the mean diagonal; lets duplicate centres through
-ROUNDING = 1e-12  # of each diagonal entry; more than forming the matrix can have lost
 
 
 def gram(kernel: Kernel, x: Array) -> Array:
@@ -18,40 +17,6 @@ def gram(kernel: Kernel, x: Array) -> Array:
     if not kernel.definite:
         k[np.diag_indices_from(k)] -= min(0.0, np.linalg.eigvalsh(k)[0])
     return k
-
-
-def finite(values: Array) -> Array:
-    if not np.isfinite(values).all():
-        raise NumericalError("the kernel or the solution overflowed")
-    return values
-
-
-def inverse_factor(matrix: Array) -> Array:
-    """L⁻¹ for the Cholesky factor L of a positive definite matrix."""
-    try:
-        return invert_lower(np.linalg.cholesky(matrix))
-    except np.linalg.LinAlgError:
-        raise NumericalError("the system is singular: try a smaller C") from None
-
-
-def inverse_factor_anyway(matrix: Array) -> Array:
-    """For a matrix that is positive definite in theory, where rounding may have swamped 1/C."""
-    try:
-        return inverse_factor(matrix)
-    except NumericalError:
-        return inverse_factor(matrix + np.diag(ROUNDING * np.diag(matrix)))
-
-
-def invert_lower(lower: Array) -> Array:
-    """By halves, in matrix products. SciPy's routine would hold the GIL against other threads."""
-    half = len(lower) // 2
-    if half < 16:
-        return np.linalg.inv(lower)
-    inverse = np.zeros_like(lower)
-    inverse[:half, :half] = top = invert_lower(lower[:half, :half])
-    inverse[half:, half:] = bottom = invert_lower(lower[half:, half:])
-    inverse[half:, :half] = -bottom @ (lower[half:, :half] @ top)
-    return inverse
 
 
 def whitener(kernel: Kernel, centres: Array) -> Array:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from evokm_node import regression
 from evokm_node.arrays import Array, squares
+from evokm_node.cholesky import finite, inverse_factor_anyway
 from evokm_node.kernels.base import Kernel
 from evokm_node.kernels.combined import terms, total
-from evokm_node.machines.linalg import JITTER, finite, gram, inverse_factor_anyway, whitener
+from evokm_node.machines.linalg import JITTER, gram, whitener
 
 CHUNK = 4096  # rows whose kernel values are held at once
 SPANNED = 0.02  # of the noise variance: with more of it outside the basis, a row becomes a centre
@@ -123,6 +126,10 @@ class Machine:
         """`design` is `self.basis(x)`."""
         return np.asarray(squares(design @ self.root) + self.C * self.basis.unexplained(x, design))
 
+    def row_weights(self, x: Array, design: Array, weights: Array | float) -> Array:
+        """(n,): these weights, less for what the centres do not span of each row."""
+        return np.asarray(weights / (1 + weights * self.C * self.basis.unexplained(x, design)))
+
     def gradient(self, x: Array) -> Array:
         """∂f/∂x at one row: (p, d)."""
         return np.asarray(self.weights[:-1].T @ self.basis.gradient(x))
@@ -152,28 +159,34 @@ class Machine:
         root = np.hstack([root, np.sqrt(self.C) * wider.lift()[:, len(basis) : -1]])
         return Machine(wider, self.C, weights, root)
 
-    def updated(self, x: Array, y: Array, weights: Array | float = 1.0) -> Machine:
-        """The machine that a fit with these rows added would give, in O(m²) a row.
-
-        Recursive least squares in Andrews' square-root form: S Sᵀ cannot turn indefinite.
-        What the centres do not span of a row counts as its noise (FITC), or it would bend the
-        weights that serve elsewhere.
-        """
-        design = self.basis(x)
-        roots = (1 / weights + self.C * self.basis.unexplained(x, design))[:, None] ** -0.5
-        design, y = roots * design, roots * y
-        spread = design @ self.root  # (n, m + 1)
-        identity = np.eye(len(x))
-        factor = np.linalg.cholesky(identity + spread @ spread.T)
-        inverse, damped = np.linalg.inv(np.stack([factor, factor + identity]))
-        gain = self.root @ (inverse @ spread).T  # (m + 1, n)
-        learned = self.weights + gain @ (inverse @ (y - design @ self.weights))
-        root = gain @ (damped @ spread)
-        np.subtract(self.root, root, out=root)
-        return Machine(self.basis, self.C, finite(learned), root)
-
     def shifted(self, weights: Array) -> Machine:
         return dataclasses.replace(self, weights=self.weights + weights)
+
+
+def updated(
+    machines: Sequence[Machine],
+    x: Array,
+    targets: Sequence[Array],
+    weights: Sequence[Array | float],
+    shared: int = 0,
+) -> list[Machine]:
+    """The machines that a fit with these rows added would give, in O(m²) a row.
+
+    Each has its targets (n, p) and its rows' weights (n,). Their first `shared` weights are the
+    same. What the centres do not span of a row counts as its noise (FITC), or it would bend the
+    weights that serve elsewhere.
+    """
+    designs, errors = [], []
+    for machine, y, weight in zip(machines, targets, weights, strict=True):
+        design = machine.basis(x)
+        roots = np.sqrt(machine.row_weights(x, design, weight))[:, None]
+        designs.append(roots * design)
+        errors.append(roots * (y - design @ machine.weights) * np.sqrt(machine.C))
+    learned = regression.update([machine.root for machine in machines], designs, errors, shared)
+    return [
+        Machine(old.basis, old.C, finite(old.weights + step / np.sqrt(old.C)), root)
+        for old, (step, root) in zip(machines, learned, strict=True)
+    ]
 
 
 def fit_reduced(basis: Basis, C: float, x: Array, y: Array) -> Machine:

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from evokm_node.arrays import Array, squares
+from evokm_node.cholesky import finite, inverse_factor, inverse_factor_anyway
 from evokm_node.kernels.base import Kernel
-from evokm_node.machines.linalg import finite, gram, inverse_factor, inverse_factor_anyway
+from evokm_node.machines.linalg import gram
 from evokm_node.machines.lssvm import Basis
 
 Folds = Sequence[Array] | None

@@ -9,7 +9,7 @@ from evokm_node.kernels.atoms import Rbf
 from evokm_node.learning.events import Rule
 from evokm_node.learning.retuning.anchors import Anchors
 from evokm_node.learning.retuning.comparison import Comparison
-from evokm_node.machines.lssvm import Basis, fit_reduced
+from evokm_node.machines.lssvm import Basis, fit_reduced, updated
 from evokm_node.simulation.robot import Robot
 from recordings import nmse
 from seeds import long, seeds
@@ -89,7 +89,8 @@ def test_a_machine_that_grows_is_a_gaussian_process():
     np.testing.assert_allclose(grown.assess(query)[1], first.assess(query)[1], rtol=1e-5)
     k = kernel(x, x) + 1e6 + np.eye(80) / 100  # a wide prior on the bias
     exact = (kernel(query, x) + 1e6) @ np.linalg.solve(k, y)
-    np.testing.assert_allclose(grown.updated(x[40:], y[40:]).predict(query), exact, atol=0.005)
+    [learned] = updated([grown], x[40:], [y[40:]], [1.0])
+    np.testing.assert_allclose(learned.predict(query), exact, atol=0.005)
     assert len(first.grown(x[40:], 45).basis.centres) == 45
 
 

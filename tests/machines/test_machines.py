@@ -5,7 +5,7 @@ import pytest
 
 from evokm_node import EvokmError, Model, parse_kernel, tune
 from evokm_node.machines.linalg import choose_centres
-from evokm_node.machines.lssvm import Basis, fit_full, fit_reduced
+from evokm_node.machines.lssvm import Basis, fit_full, fit_reduced, updated
 from evokm_node.machines.validation import validate_full, validate_reduced
 
 RNG = np.random.default_rng(0)
@@ -66,7 +66,7 @@ def test_recursive_updates_equal_a_batch_fit_after_two_million_rows():
     basis = Basis(kernel, x[:25])
     machine = fit_reduced(basis, 1e6, x[:50], y[:50])
     for at in range(50, len(x), 25):
-        machine = machine.updated(x[at : at + 25], y[at : at + 25])
+        [machine] = updated([machine], x[at : at + 25], [y[at : at + 25]], [1.0])
     # What the centres do not span of a later row counts as its noise.
     design = basis(x)
     roots = (1 + 1e6 * basis.unexplained(x, design) * (np.arange(len(x)) >= 50))[:, None] ** -0.5

@@ -19,7 +19,7 @@ from evokm_node.machines import coupling
 from evokm_node.machines.coding import Channel, Coding, difference
 from evokm_node.machines.guard import Guard
 from evokm_node.machines.head import Head
-from evokm_node.machines.lssvm import Basis, Machine, fit_reduced
+from evokm_node.machines.lssvm import Basis, Machine, fit_reduced, updated
 from evokm_node.native.build import HERE
 from evokm_node.native.library import library
 from live import evokm
@@ -76,7 +76,7 @@ def made(kernels, seed, angles=False, fallback=False):
     for text, columns in zip(kernels, groups, strict=True):
         basis = Basis(parse_kernel(text).over(inputs.columns), z[: rng.integers(1, 30)])
         machine = fit_reduced(basis, 10.0, z[:150], targets[:150, columns])
-        machine = machine.updated(z[150:], targets[150:, columns])
+        [machine] = updated([machine], z[150:], [targets[150:, columns]], [1.0])
         tame = rng.uniform(0.5, 2, (2, len(columns))) if fallback else None
         heads.append(Head(machine, columns, rng.uniform(0.5, 20), tame))
     noise, box = rng.uniform(0.01, 0.1, (2, targets.shape[1])), np.array([z.min(0), z.max(0)])

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from evokm_node.arrays import Array, spaced
+from evokm_node.cholesky import inverse_factor
 from evokm_node.kernels.atoms import Gaussian, Rbf
 from evokm_node.kernels.base import Kernel
 from evokm_node.kernels.combined import Weighted
-from evokm_node.machines.linalg import inverse_factor
 
 ROWS = 256  # thinning also makes a stream's rows nearly independent, as the likelihood assumes
 STEPS = 32

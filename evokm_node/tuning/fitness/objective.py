@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.cholesky import finite
 from evokm_node.errors import NumericalError
 from evokm_node.kernels.base import Kernel
-from evokm_node.machines.linalg import finite
 from evokm_node.machines.lssvm import Basis, Machine, fit_full, fit_reduced
 from evokm_node.machines.validation import validate_full, validate_reduced
 
