@@ -60,7 +60,8 @@ def test_format_3_opens(nodes):
     client = node.start().client()
     assert client.status()["accepted"] == 750
     contexts = client.command("contexts")["contexts"]
-    assert [(c["name"], c["payload"]["mass"]) for c in contexts] == [("empty", 0), ("full", 1.5)]
+    masses = {c["name"]: c["payload"]["mass"] for c in contexts}
+    assert masses == pytest.approx({"empty": 0, "full": 1.5}, abs=0.01)
     answer = Model.load(FIXTURES / "format3" / "model.evokm").answer(x)
     np.testing.assert_allclose([answer.y, answer.std], [y, std], rtol=1e-6)
     assert (np.abs(client.predict(x).y - y) < 0.1 * std).all()  # its last rows are learned again

@@ -178,7 +178,7 @@ def test_a_named_context_is_binding():
         cell.arm.carry(kilograms)
         cell.work(0.1)  # the word comes late
         learner.enter(name, 10 + (cell.row - 10) / 100, mass)
-        assert mass is None or cell.stream.status("payload")["mass"] == mass
+        assert mass is None or abs(cell.stream.status("payload")["mass"] - mass) < 0.05
         assert cell.work(3) < 0.3 and cell.stream.status("context_name") == name
     named = {own["name"]: own for own in learner.contexts() if own["name"]}
     assert named["a"]["rows"] <= 620 and named["a"]["payload"]["mass"] == pytest.approx(1, abs=0.1)
