@@ -49,7 +49,7 @@ class Reports:
         """Each change that had to be reported, and what is wrong with its report, if anything."""
         for own in (own for own in self.due if own.kind == "drift"):
             cause, channel, size = self._truth(own)
-            told = own.event or {}
+            told = self._believed(own.event) if own.event else {}
             found = self._worn(own.mishap, told) if own.mishap.kind in SLOW else told.get("size")
             named = told.get("cause") == cause and channel in (None, told.get("channel"))
             if named and (size is None or abs((found or 0) / size - 1) <= SIZED):
@@ -57,6 +57,12 @@ class Reports:
             else:
                 said = " ".join(map(str, (told.get("cause"), told.get("channel"), found)))
                 yield own, f"{own.mishap} is {cause} {channel} {size}, not {said}"
+
+    def _believed(self, drift: Event) -> Event:
+        """Its last revision within a few seconds, or else the drift itself."""
+        soon = (e for e in self._seen.events if 0 <= e["at"] - drift["at"] <= SOON["drift"])
+        same = (e for e in soon if e.get("revises") == "drift" and e["onset"] == drift["onset"])
+        return [drift, *same][-1]
 
     def _allowed(self, mishap: Mishap) -> Iterator[Allowance]:
         life, start, kind = self._life, mishap.start, mishap.kind
