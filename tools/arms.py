@@ -49,10 +49,10 @@ class Arm:
         load = pin.Inertia(kilograms, np.array([0.1, 0.05, 0.1]), np.zeros((3, 3)))
         self.model.inertias[-1] = self._last + load
 
-    def motion(self, rows: int) -> Array:
+    def motion(self, rows: int, rate: float = RATE) -> Array:
         """Positions, velocities and accelerations (rows, 3 × joints) of a new smooth motion."""
         speed, phase = self._rng.uniform([[[0.3]], [[0]]], [[[2.5]], [[7]]], (2, 5, self.model.nv))
-        angle, size = np.arange(rows)[:, None, None] / RATE * speed + phase, self._reach / 3
+        angle, size = np.arange(rows)[:, None, None] / rate * speed + phase, self._reach / 3
         waves = np.sin(angle), speed * np.cos(angle), -(speed**2) * np.sin(angle)
         q, dq, ddq = (size * wave.sum(1) for wave in waves)
         return np.hstack([q + self._middle, dq, ddq])
@@ -70,7 +70,7 @@ class Arm:
                 rows.append(np.append(self._mount @ wrench.linear, self._mount @ wrench.angular))
         return np.array(rows)
 
-    def record(self, rows: int) -> tuple[Array, Array]:
+    def record(self, rows: int, rate: float = RATE) -> tuple[Array, Array]:
         """A new motion, and its forces with noise of a fiftieth of their spread."""
-        y = self.forces(x := self.motion(rows))
+        y = self.forces(x := self.motion(rows, rate))
         return x, y + self._noise * self._rng.standard_normal(y.shape)

@@ -20,6 +20,7 @@ UR10E = {
     "15": "20_02_19_15harm50sec",
     "ptp": "20_01_17-ptp_10_points",
     "pushes": "20_01_22-push_pose_1",
+    "six pushes": "20_01_22-push_pose_2",
 }
 
 # N·m in an ampere: the UR10e's as identified with its recordings, and the UR5's nominal ones.

@@ -54,7 +54,7 @@ class Search:
         torques = [warm] if warm and warm.sensor is None else []
         sensed, axes = list[Scored](), list[Scored]()
         kept = self._held_up(warm) if warm else None
-        # The order of its joints may date from rows that hardly showed one.
+        # Its axes and their order may date from rows that hardly showed them.
         if kept and torques and kept.fitness > 2 * np.log(USUAL_ERROR):
             axes = self._axes(self.separate, self._founders(), SEPARATE_AXES)
         if kept and not (axes and self._outdone(kept.individual, axes[0])):
@@ -103,9 +103,8 @@ class Search:
         return self._finished(self.shared, [*starts[:2], *(one for _, one in axes[:2])])
 
     def _outdone(self, one: Individual, rival: Scored) -> bool:
-        """Whether joints that are linked in another way clearly fit better."""
-        other = rival.individual.body.linkage != one.body.linkage
-        return other and rival.fitness < self.separate(_bare(one)) - 10 * LEAST_GAIN
+        """Whether other axes, or joints that are linked in another way, clearly fit better."""
+        return rival.fitness < self.separate(_bare(one)) - 10 * LEAST_GAIN
 
     def _held_up(self, warm: Individual) -> Scored | None:
         """It evolves on alone, if it fits these rows well and least squares can mend little."""

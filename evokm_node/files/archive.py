@@ -15,7 +15,7 @@ import numpy as np
 
 from evokm_node.errors import EvokmError
 
-FORMAT = 3
+FORMAT = 4
 MAGIC = b"EVKM"
 MAX_BYTES = 1 << 30
 _HEADER = struct.Struct("<4sIII")  # magic, format, length, CRC-32 of the body and the format

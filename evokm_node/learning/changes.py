@@ -1,205 +1,203 @@
-"""How the learner leaves a context: for a new one, for one that it remembers, or in place."""
+"""A change of the robot: the term p(t) B(x) δ that it adds to the regression (docs/filter.md)."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
-from evokm_node.arrays import Array, spaced
-from evokm_node.learning import events
-from evokm_node.learning.constants import CORNER_ROWS, MEMORY
-from evokm_node.learning.contexts import EARLIER, Bank, Context, added
-from evokm_node.learning.diagnosis import corrections
-from evokm_node.learning.diagnosis.noise import PROVEN, Noise
-from evokm_node.learning.events import Cause, Change, Errors, Reason, Rule
-from evokm_node.learning.online import OnlineModel
-from evokm_node.learning.retuning.anchors import ANCHORS, Anchors
-from evokm_node.learning.retuning.correction import Prior
-from evokm_node.learning.retuning.schedule import Schedule
-from evokm_node.learning.rows import NUMBER, TIME, Layout
-from evokm_node.learning.tally import Tally
-from evokm_node.learning.versions import Versions
-from evokm_node.learning.window import Window
+from evokm_node.arrays import Array
+from evokm_node.body import drive
+from evokm_node.body.dynamics import LENGTH
+from evokm_node.kernels.drives import Drive
+from evokm_node.machines.coding import Coding
 from evokm_node.machines.model import Model
 from evokm_node.machines.tool import Tool
 
-PROBATION = 4.0  # times `hold`: a context that may be a long contact lapses if it ends sooner
+RIGID = 0.01  # a payload's `scale` where the links' lengths are right, and it adds no friction
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Changes:
-    """`abandon` drops the running job."""
+class Cause(Enum):
+    PAYLOAD = "payload"
+    FRICTION = "friction"
+    INPUT_OFFSET = "input_offset"
+    OUTPUT_OFFSET = "output_offset"
+    OUTPUT_GAIN = "output_gain"
+    UNKNOWN = "unknown"
 
-    layout: Layout
-    hold: float
-    bank: Bank
-    tally: Tally
-    versions: Versions
-    abandon: Callable[[Reason], None]
+
+@dataclass(frozen=True)
+class Change:
+    """Its size is in kilograms, in the channel's own unit, or a share for a gain."""
+
+    cause: Cause = Cause.UNKNOWN
+    columns: tuple[int, ...] = ()  # the tool, the input or the output columns; the first is named
+    scale: float = 1.0  # of δ's prior. For a payload, of its part that is no rigid body.
+    times: tuple[float, ...] = (0.0,)  # p(t) is linear between these, on the learner's clock,
+    shares: tuple[float, ...] = (1.0,)  # and is 1 while the change holds
+    onset: tuple[int, float | None] = (-1, None)  # the row, if it was reported, and the stamp
+    expected: tuple[float, float] = (0.0, 1.0)  # a payload's prior mass, and its share of the doubt
+    trend: float | None = None  # of a slow one, in its size an hour
+    # The rest is estimated from the archive.
+    channel: str | None = None
+    size: float | None = None
+    std: float | None = None
+    centre: tuple[float, ...] = (0.0, 0.0, 0.0)  # of a payload, in metres from the last joint
+    geometry: int | None = None  # the fingerprint of the body along whose axes the centre is
+    delta: Array | None = field(default=None, compare=False)  # for the serving kernel, if fitted
+
+    def figures(self) -> dict[str, Any]:
+        own = {"channel": self.channel, "size": self.size, "size_std": self.std}
+        known = {k: v for k, v in (own | {"trend": self.trend}).items() if v is not None}
+        return {"cause": self.cause.value} | known
 
     @property
-    def adapting(self) -> bool:
-        context = self.bank.current
-        return bool(context.change and (not context.fitted or context.seconds < self.hold))
+    def key(self) -> tuple[Cause, tuple[int, ...]]:
+        """The same for two that differ only in their size and their time."""
+        return self.cause, self.columns
 
     @property
-    def tested(self) -> bool:
-        """Whether the model has foretold enough rows for its errors to mean something."""
-        noise = self.bank.current.noise
-        return noise.proven >= self.hold or noise.seconds > PROVEN
+    def is_significant(self) -> bool:
+        return abs(self.size or 0) > 2 * (self.std or 0)
 
-    def changed(
-        self,
-        model: Model,
-        change: Change,
-        source: Context,
-        rows: Array,
-        errors: Errors | None,
-        how: str,
-    ) -> None:
-        """The robot is now as `model` says, which is that of `source` with this change.
+    def share(self, clock: Array) -> Array:
+        """p(t). Two equal `times` make a step, which holds from that time on."""
+        return np.asarray(np.interp(clock, self.times, self.shares))
 
-        `errors` are those that showed it, unless the robot has announced it.
-        """
-        left, slow = self.bank.current, how == "slow change"
-        context = self._successor(model, change, source, rows)
-        if change.cause is Cause.PAYLOAD:
-            change = added(
-                dataclasses.replace(left.payload, size=-(left.payload.size or 0)), context.payload
-            )
-        if slow:  # which has passed for noise meanwhile
-            context.noise = Noise.of(len(left.noise.widths), left.noise.seconds)
-            same = [c for c in left.wear if (c.cause, c.channel) == (change.cause, change.channel)]
-            if change.size and (same or not change.trend):  # it has grown since the last step
-                trend = change.size * 3600 / max(left.seconds, self.hold)
-                change = dataclasses.replace(change, trend=trend)
-            context.wear = [own for own in left.wear if own not in same]
-            context.wear.append(added(same[0], change) if same else change)
-        self._switch(context, rows, in_place=slow or self.tally.bound)
-        self._report(how, errors, change, len(left.window))
-        self.versions.follow(Rule.CORRECTED)
+    def switched(self, clock: float, on: bool) -> Change:
+        knots = [(t, p) for t, p in zip(self.times, self.shares, strict=True) if t < clock]
+        knots += [(clock, float(self.share(np.nextafter(clock, -np.inf)))), (clock, float(on))]
+        return replace(self, times=tuple(t for t, _ in knots), shares=tuple(p for _, p in knots))
 
-    def returned(self, key: int, rows: Array, errors: Errors | None) -> None:
-        """To a remembered context. With `errors`, nobody has said so."""
-        left, context = self.bank.current, self.bank.find(key)
-        assert context is not None and context.online is not None
-        change = self._between(left, context)
-        lends = bool(errors and self.tally.bound and key != EARLIER)
-        if lends:  # its model, and stays as it is itself
-            window, online = (
-                Window(self.layout, left.window.capacity),
-                OnlineModel(context.online.model, self.tally.seen),
-            )
-            schedule = Schedule(last_search=CORNER_ROWS)
-            context = dataclasses.replace(
-                context, window=window, schedule=schedule, online=online, versions=[]
-            )
-        assert context.online is not None
-        if len(rows):
-            context.online.next_row = min(context.online.next_row, int(rows[0, NUMBER]))
-        self._switch(context, rows, in_place=lends or key == EARLIER)
-        self._report("return", errors, change, len(left.window))
-        sizes = errors or Errors({}, {}, self.tally.seen, None)
-        now = self.bank.current
-        self.tally.tell(events.Recalled(*sizes[:4], now.number, now.name))
-        self.versions.follow()
+    def grown(self, more: Change) -> Change:
+        """The sum of two changes of one cause and channel."""
+        times, size = np.union1d(self.times, more.times), (self.size or 0) + (more.size or 0)
+        shares = sum(change.share(times) * (change.size or 0) / size for change in (self, more))
+        profile: dict[str, Any] = {"times": (*times,), "shares": (*np.asarray(shares),)}
+        return replace(
+            self, **profile, size=size, trend=more.trend or self.trend, std=None, delta=None
+        )
 
-    def named(self, name: str, number: int, model: Model, change: Change, rows: Array) -> None:
-        """The robot starts a context, which may differ from the serving one in any way.
+    def pruned(self, clock: Array) -> Change:
+        """With only the knots that rows at these times depend on, and the last two."""
+        after = np.searchsorted(self.times, clock, "right")
+        kept = np.unique(np.r_[after - 1, after, len(self.times) + np.array([-2, -1])])
+        kept = kept[(kept >= 0) & (kept < len(self.times))]
+        times, shares = (tuple(own[k] for k in kept) for own in (self.times, self.shares))
+        return replace(self, times=times, shares=shares)
 
-        It gets the next number, unless one has been promised.
-        """
-        source = self.bank.base if change.cause is Cause.PAYLOAD else self.bank.current
-        context = self._successor(model, change, source, rows)
-        context.name, context.fitted, context.schedule.owed = name, True, None
-        context.number = 0 if self.bank.find(number) else number
-        self._switch(context, rows, in_place=False)
-        self.tally.tell(events.ContextStarted(context.number, name))
-        self.versions.follow(Rule.CORRECTED)
 
-    def reshaped(
-        self, base: Context, loaded: Context, model: Model, figures: dict[str, Any]
-    ) -> None:
-        """A load has shown the body's geometry. Each context of that body learns its load anew."""
-        loaded.parent, loaded.prior, loaded.change = base.number, None, Change(Cause.PAYLOAD)
-        family = [c for c in self.bank.contexts if self.bank.base_of(c) is base]
-        for context in family:
-            context.online = OnlineModel(
-                corrections.loaded(Tool.all_of(model)[0]), 0, context.window.end
-            )
-            context.noise = context.noise.succeeded()
-            if context is base:
-                context.online = OnlineModel(model, context.window.end)
-            elif context.change:
-                context.change = dataclasses.replace(context.change, std=None)
-        if self.bank.current in family:
-            self.versions.announce(**figures)
+class Term:
+    """B(x) of a change with a named cause, for one model. δ has a standard normal prior.
+
+    An input's offset and an output's gain act on the readings, and their δ is a Gauss–Newton step.
+    Each other cause moves the weights.
+    """
+
+    def __init__(self, change: Change, model: Model) -> None:
+        self.change, self.model, first = change, model, change.columns[0]
+        inputs, outputs = model.inputs, model.outputs
+        self.steps: dict[int, Array] = {}  # for output columns: those (m + 1, k) of their weights
+        if change.cause is Cause.INPUT_OFFSET:
+            period, scale = inputs.channels[first].period, inputs.scale[inputs.owner == first]
+            self.sizes = np.array([period / (2 * np.pi) if period else scale[0]])
+        elif change.cause is Cause.OUTPUT_GAIN:
+            self.sizes = np.array([1 + (change.size or 0)])
+        elif change.cause is Cause.PAYLOAD:
+            self.tool = Tool.all_of(model)[first].slack
+            load, count = self.tool.weights() * self.tool.sizes / 2, len(model.heads)
+            for c, head in enumerate(model.heads):  # on a real arm, a load adds friction too
+                rigid = np.pad(load, ((0, len(head.machine.weights) - len(load)), (0, 0)))
+                dry = np.outer(self._friction(c)[:, -1], np.eye(count)[c]) / 10
+                self.steps[c] = np.hstack([rigid, dry])
+            self.sizes = np.eye(load.shape[1] + count)[0] * self.tool.usual_mass / 2
         else:
-            self.tally.tell(events.JobCancelled(events.Kind.SEARCH, Reason.DRIFT))
+            own = self._friction if change.cause is Cause.FRICTION else self._bias
+            picks = np.eye(len(change.columns))
+            for c, pick in zip(change.columns, picks, strict=True):
+                self.steps[c] = np.kron(pick, own(c))
+            self.sizes = np.kron(picks[0], np.full(own(first).shape[1], outputs.scale[first]))
 
-    def _successor(self, model: Model, change: Change, source: Context, rows: Array) -> Context:
-        window = Window(self.layout, source.window.capacity)
-        context = Context(0, window, parent=source.number, change=change, payload=source.payload)
-        context.online = OnlineModel(model, int(rows[0, NUMBER]) if len(rows) else self.tally.seen)
-        context.noise, context.wear = dataclasses.replace(source.noise, proven=0.0), source.wear
-        context.schedule = Schedule(last_search=max(CORNER_ROWS, source.schedule.last_search // 2))
+    def spreads(self, scale: float) -> Array:
+        """(k,): the prior's deviations for a change with this `scale`."""
+        spreads = np.full(len(self.sizes), float(scale))
+        if self.change.cause is Cause.PAYLOAD:
+            spreads[:10] = self.change.expected[1], *np.ones(9)
+        return spreads
+
+    def columns(self, x: Array, designs: list[Array], scores: Array) -> Array:
+        """(n, f, k) at inputs x, where each head has this design and the model these scores."""
+        model, first = self.model, self.change.columns[0]
+        columns = np.zeros((*scores.shape, len(self.sizes)))
+        if self.change.cause is Cause.INPUT_OFFSET:
+            moved = x + 1e-4 * self.sizes * np.eye(x.shape[1])[first]
+            columns[..., 0] = (model.scores(model.inputs.encode(moved)) - scores) / 1e-4
+        elif self.change.cause is Cause.OUTPUT_GAIN:
+            columns[:, first, 0] = (scores + model.outputs.mean / model.outputs.scale)[:, first]
+        for head, design in zip(model.heads, designs, strict=True):
+            for c in self.steps.keys() & head.columns.tolist():
+                columns[:, c] = design @ self.steps[c]
+        return columns
+
+    def estimated(self, delta: Array, root: Array) -> Change:
+        """The change, for a δ with this mean and the covariance root rootᵀ."""
+        change, model, first = self.change, self.model, self.change.columns[0]
+        size = float(self.sizes @ delta) + (0 if self.steps else change.size or 0)
+        change = replace(change, size=size, std=float(np.linalg.norm(self.sizes @ root)))
         if change.cause is Cause.PAYLOAD:
-            context.payload = added(source.payload, change)
-        if change.cause is Cause.UNKNOWN:  # so the evolution strategy takes it on
-            assert source.online is not None
-            known = Anchors.around(source.online.model, x := self.layout.x(source.window.rows))
-            inherited = [source.prior.anchors] if source.prior else []
-            anchors = np.vstack(
-                [x[spaced(len(x), ANCHORS)], known.x[known.good.any(1)], *inherited]
-            )
-            context.prior = Prior(source.online.model, anchors[spaced(len(anchors), ANCHORS)])
-            context.fitted, context.schedule = False, Schedule(owed=Reason.DRIFT)
-        return context
+            tool, moment = self.tool, (delta[:4] * self.tool.sizes[:4] / 2)[1:]
+            centre = tool.chain.body.frames[tool.link] @ moment * LENGTH / (size or np.inf)
+            return replace(change, delta=delta, centre=(*centre.tolist(),), geometry=tool.geometry)
+        if change.cause is Cause.INPUT_OFFSET:
+            return replace(change, delta=delta, channel=model.inputs.names[first])
+        return replace(change, delta=delta, channel=model.outputs.names[model.outputs.owner[first]])
 
-    def _switch(self, context: Context, rows: Array, in_place: bool) -> None:
-        bank, left = self.bank, self.bank.current
-        self.abandon(Reason.DRIFT)
-        self.versions.withdraw()
-        if left.schedule.owed is Reason.REQUEST:
-            context.schedule.owed, left.schedule.owed = Reason.REQUEST, None
-        if in_place:
-            # Of several steps in a row, it keeps the state from before the first.
-            fresh = left.earlier and left.seconds < MEMORY and context is not left.earlier
-            context = bank.replace(context, left.earlier if fresh else left)
-        elif context.number:
-            bank.enter(context)
-        else:
-            context.number = self.tally.last_context = self.tally.last_context + 1
-            bank.enter(context)
-        if not in_place:  # its error may have been there for a while before it showed
-            self.tally.began = (rows[0, TIME] if len(rows) else self.tally.newest) - 2 * self.hold
-        context.window.add(rows)
-        context.schedule.rows += len(rows)
-        if not in_place and self.on_probation(left):
-            self.tally.dropped["contact"] += len(left.window)
-            bank.forget(left, "it was short-lived")
-        if not self.on_probation(context):  # or it may yet prove a contact, and displaces none
-            bank.make_room()
+    def _bias(self, column: int) -> Array:
+        head = next(head for head in self.model.heads if column in head.columns)
+        return np.eye(1, len(head.machine.weights))[:, ::-1].T
 
-    def on_probation(self, context: Context) -> bool:
-        doubtful = context.change and context.change.cause is not Cause.PAYLOAD
-        new = not (context.name or context.earlier) and context.seconds < PROBATION * self.hold
-        return bool(doubtful and new)
+    def _friction(self, column: int) -> Array:
+        """(m + 1, 3): steps of viscous and dry friction, each of size 1 at a usual speed."""
+        machine = self.model.heads[column].machine
+        term, places = machine.basis.terms(Drive)[0]
+        *_, atom = term.walk()
+        assert isinstance(atom, Drive)
+        own = [drive.VISCOUS, drive.DRY.start, drive.DRY.start + 1]
+        sizes = np.take(atom.spreads, own) * [atom.width / drive.WIDTH, 1, 1]
+        return np.asarray((np.arange(len(machine.weights))[:, None] == places[own]) / sizes)
 
-    def _between(self, left: Context, entered: Context) -> Change:
-        """What a return changes, as far as the two contexts' origins tell."""
-        if entered.payload.size != left.payload.size:
-            return added(
-                dataclasses.replace(left.payload, size=-(left.payload.size or 0)), entered.payload
-            )
-        if left.change and left.change.size and left.parent == entered.number:
-            return dataclasses.replace(left.change, size=-left.change.size)
-        return (entered.change if entered.parent == left.number else None) or Change()
 
-    def _report(self, how: str, errors: Errors | None, change: Change, retired: int) -> None:
-        if errors:
-            where = errors.onset, errors.onset_t, retired, self.bank.current.number
-            self.tally.tell(events.Drift(how, errors.outputs, *where, change))
+def has_term(change: Change, model: Model) -> bool:
+    """Whether the model can express its cause. If not, the change counts as unknown."""
+    if change.cause is Cause.PAYLOAD:
+        return change.columns[0] < len(Tool.all_of(model))
+    return bool(model.shared) if change.cause is Cause.FRICTION else bool(change.columns)
+
+
+def with_readings(model: Model, changes: Iterable[Change], sign: int = 1) -> Model:
+    """The model with the offsets of inputs and the gains among these changes, or without them."""
+    inputs, outputs = model.inputs, model.outputs
+    channels, factors = [*inputs.channels], np.ones(len(outputs.owner))
+    for change in changes:
+        if change.cause is Cause.INPUT_OFFSET:
+            old = channels[change.columns[0]]
+            channels[change.columns[0]] = replace(old, shift=old.shift + sign * (change.size or 0))
+        elif change.cause is Cause.OUTPUT_GAIN:
+            factors[change.columns[0]] *= (1 + (change.size or 0)) ** sign
+    outputs = Coding(outputs.channels, outputs.mean * factors, outputs.scale * factors)
+    return replace(model, inputs=Coding(channels, inputs.mean, inputs.scale), outputs=outputs)
+
+
+def with_changes(model: Model, changes: list[Change], sign: int = 1) -> Model:
+    """The model with these fitted changes added to its mean, or taken away."""
+    heads = [*model.heads]
+    for change in changes:
+        steps = Term(change, model).steps
+        for index, head in enumerate(heads if steps else ()):
+            none = np.zeros_like(head.machine.weights[:, 0])
+            shift = [steps[c] @ change.delta if c in steps else none for c in head.columns.tolist()]
+            heads[index] = replace(head, machine=head.machine.shifted(sign * np.array(shift).T))
+    return with_readings(replace(model, heads=tuple(heads)), changes, sign)

@@ -42,8 +42,10 @@ class Containment:
             then()
         except Exception as error:
             if job:  # which the memory owes again
-                before.tally.tell(events.JobCancelled(Kind.SEARCH, Reason.INTERNAL_ERROR))
-            if len(learner.switches) < len(before.tally.switches):  # that step takes no rows
+                before.counters.emit(events.JobCancelled(Kind.SEARCH, Reason.INTERNAL_ERROR))
+            if len(learner.counters.switches) < len(
+                before.counters.switches
+            ):  # that step takes no rows
                 self._give_up_switch(before, error)
             else:
                 self.set_aside.append(rows := self._in_hand(before))
@@ -73,27 +75,22 @@ class Containment:
 
     def _give_up_search(self, before: Memory, error: Exception) -> None:
         """The same rows would fail again, so the next search waits for more."""
-        before.contexts[-1].schedule.started()
-        before.contexts[-1].fitted = True
-        before.tally.tell(events.JobFailed(Kind.SEARCH, described(error), retry=False))
+        before.schedule.started()
+        before.counters.emit(events.JobFailed(Kind.SEARCH, described(error), retry=False))
         self._go_back(before, described(error), 0)
 
     def _give_up_switch(self, before: Memory, error: Exception) -> None:
-        name = before.tally.next_switch().name
+        name = before.counters.next_switch().name
         self._go_back(before, f"{described(error)}; the switch to {name} is cancelled", 0)
 
     def _go_back(self, memory: Memory, reason: str, rows: int) -> None:
-        memory.tally.dropped["internal_error"] += rows
-        for event in (*memory.unfinished, events.InternalError(reason, rows)):
-            memory.tally.tell(event)
+        memory.counters.dropped["internal_error"] += rows
+        memory.counters.emit(*memory.unfinished, events.InternalError(reason, rows))
         self._learner.restore(memory)
 
     def _in_hand(self, memory: Memory) -> Array:
         """The rows that the next step works on, with their measured channels alone."""
-        context, measured = memory.contexts[-1], self._learner.layout.without_derived
-        if context.online and context.behind:
-            return measured(context.window.since(context.online.next_row, STEP))
-        held, *ready = memory.unjudged
+        (held, *ready), measured = memory.unjudged, self._learner.layout.without_derived
         if ready:
             return measured(np.vstack([held, np.vstack(ready)[:STEP]]))
         recent, done, _ = memory.stream or (memory.screen.rows, len(memory.screen.rows), None)
@@ -114,8 +111,7 @@ def _without(memory: Memory, numbers: Array) -> Memory:
     def others(rows: Array) -> Array:
         return ~np.isin(rows[:, NUMBER], numbers)
 
-    window, screen, stream = memory.contexts[-1].window, memory.screen, memory.stream
-    window.replace(window.rows[others(window.rows)])
+    screen, stream = memory.screen, memory.stream
     kept = others(screen.rows)
     return dataclasses.replace(
         memory,

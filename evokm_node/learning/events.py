@@ -4,44 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+if TYPE_CHECKING:  # a client reads events, and loads no NumPy
+    from evokm_node.learning.changes import Change
 
 Machines = list[dict[str, Any]]  # as `Model.describe` gives them
 
 
 class Kind(Enum):
     SEARCH = "search"  # evolves the hyperparameters
-
-
-class Cause(Enum):
-    PAYLOAD = "payload"
-    FRICTION = "friction"
-    INPUT_OFFSET = "input_offset"
-    OUTPUT_OFFSET = "output_offset"
-    OUTPUT_GAIN = "output_gain"
-    UNKNOWN = "unknown"
-
-
-@dataclass(frozen=True)
-class Change:
-    """Its size is in kilograms, in the channel's own unit, or a share for a gain."""
-
-    cause: Cause = Cause.UNKNOWN
-    channel: str | None = None
-    size: float | None = None
-    std: float | None = None
-    centre: tuple[float, ...] = (0.0, 0.0, 0.0)  # of a payload, in metres from the last joint
-    trend: float | None = None  # of a slow one, in its size an hour
-    geometry: int | None = None  # the fingerprint of the body along whose axes the centre is
-
-    def figures(self) -> dict[str, Any]:
-        own = {
-            "channel": self.channel,
-            "size": self.size,
-            "size_std": self.std,
-            "trend": self.trend,
-        }
-        return {"cause": self.cause.value} | {k: v for k, v in own.items() if v is not None}
 
 
 class Errors(NamedTuple):
@@ -62,7 +34,6 @@ class Reason(Enum):
     NEW_TERRITORY = "new territory"
     NEW_CLASS = "new class"
     DRIFT = "drift"
-    FAULT = "fault"
     REQUEST = "request"
     NUMERICAL = "numerical trouble"
     PINNED = "pinned"
@@ -77,9 +48,6 @@ class Rule(Enum):
     BODY = "it has a body, which the serving model lacks, and it did about as well"
     WORSE = "it did no better than the serving model on rows that neither had learned"
     CHANCE = "it did better on rows that neither had learned, but by no more than chance"
-    SPOILS = "it would be worse where the serving model is good"
-    CORNER = "the few rows since a change cover only a corner, so a new kernel must halve the error"
-    SPANS_CHANGE = "its older rows contradict its newer ones"
     RECALLED = "its context is the one that the robot is in"
     CORRECTED = "it is the earlier model with the change that explains the newest rows"
     ORDERED = "it was asked for"
@@ -145,6 +113,16 @@ class Drift(Event):
     retired: int  # rows that stay behind with the earlier context
     context: int
     change: Change
+
+
+@dataclass(frozen=True)
+class Revised(Event):
+    kind = "revised"
+    revises: str  # the kind of the earlier event,
+    onset: int  # and its onset
+    onset_t: float | None
+    now: str  # what it is now believed to be: drift, contact, fault or nothing
+    change: Change | None = None
 
 
 @dataclass(frozen=True)

@@ -15,65 +15,64 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
-from evokm_node.features import findings
 from evokm_node.features.pipeline import Pipeline
 from evokm_node.learning import adoption, events, naming, report
-from evokm_node.learning.changes import Changes
-from evokm_node.learning.constants import CORNER_ROWS, MEMORY, MIN_ROWS, STEP
-from evokm_node.learning.contexts import Bank, Context
-from evokm_node.learning.course import Course
-from evokm_node.learning.diagnosis.noise import Noise
-from evokm_node.learning.events import Event, Reason, Rule, Trouble
+from evokm_node.learning.archive import Archive
+from evokm_node.learning.constants import MIN_ROWS
+from evokm_node.learning.counters import Counters
+from evokm_node.learning.events import Event, Kind, Reason, Rule, Trouble
+from evokm_node.learning.knowledge import Context, Knowledge
 from evokm_node.learning.memory import Memory
+from evokm_node.learning.pipeline import SamplePipeline
 from evokm_node.learning.prequential import Residuals
 from evokm_node.learning.readings.rest import Rest
 from evokm_node.learning.readings.samples import SampleFilter
 from evokm_node.learning.retuning.jobs import Job, Outcome
-from evokm_node.learning.retuning.retuning import Retuning
-from evokm_node.learning.rows import TIME, Layout
+from evokm_node.learning.retuning.schedule import Schedule
+from evokm_node.learning.retuning.searches import Searches
+from evokm_node.learning.rows import Layout
 from evokm_node.learning.settings import Learning
-from evokm_node.learning.succession import Succession
-from evokm_node.learning.switch import Switch
-from evokm_node.learning.tally import Tally
+from evokm_node.learning.transitions import Transitions
 from evokm_node.learning.versions import Versions
-from evokm_node.learning.window import Window
 from evokm_node.machines.coding import Label
 from evokm_node.machines.model import Model
 from evokm_node.tuning.settings import Tuning
-
-CATCH_UP = 20_000  # rows beyond its capacity that the window holds while a job runs
 
 
 class Learner:
     def __init__(self, layout: Layout, learning: Learning, tuning: Tuning) -> None:
         self.layout, self._learning = layout, learning
-        self._start(Tally([[] for _ in layout.outputs]), tuning)
+        self._begin(Counters([[] for _ in layout.outputs]), tuning)
 
-    def _start(self, tally: Tally, tuning: Tuning, contexts: Sequence[Context] = ()) -> None:
-        layout, learning = self.layout, self._learning
-        if not contexts:
-            tally.last_context, tally.seen = tally.last_context + 1, tally.accepted
-            contexts = [Context(tally.last_context, Window(layout, learning.window))]
-        self._tally, self._bank = tally, Bank([*contexts], tally)
-        self._samples = SampleFilter(layout, learning.min_rows, tuning.task == "classification")
-        self.versions = Versions(self._bank, tally, self._samples, learning.pinned)
-        self._retuning = Retuning(tuning, tally, learning.min_rows)
-        parts = self._bank, tally, self.versions, self._retuning.abandon
-        self._changes = Changes(layout, learning.hold, *parts)
-        self._course = Course(self._changes, self._samples, learning)
-        self._succession = Succession(self._changes, self._course, self._samples)
+    def _begin(self, counters: Counters, tuning: Tuning) -> None:
+        counters.last_context, counters.seen = counters.last_context + 1, counters.accepted
+        knowledge = Knowledge(Archive(self.layout), (Context(counters.last_context),))
+        self._assemble(knowledge, counters, Schedule(), tuning)
+
+    def _assemble(
+        self, knowledge: Knowledge, counters: Counters, schedule: Schedule, tuning: Tuning
+    ) -> None:
+        learning, self.knowledge, self.counters = self._learning, knowledge, counters
+        knowledge.archive.window, knowledge.archive.dropped = learning.window, counters.dropped
+        knowledge.room, self.versions = tuning.room, Versions(knowledge, counters, learning.pinned)
+        self._samples = SampleFilter(
+            self.layout, learning.min_rows, tuning.task == "classification"
+        )
+        self._transitions = Transitions(knowledge, counters, self.versions, schedule, learning)
+        self._pipeline = SamplePipeline(self._transitions, self._samples)
+        self._searches, self.errors = Searches(self._pipeline, tuning), self._pipeline.errors
 
     # Rows
 
     def add(self, t: Array, values: Array) -> None:
         """Accept rows: stamps (n,), and measured inputs beside outputs (n, channels)."""
-        numbers = self._tally.accepted + np.arange(len(t))
+        numbers = self.counters.accepted + np.arange(len(t))
         if rate := self.pipeline.rate:
             t = np.where(np.isnan(t), numbers / rate, t)
-        self._tally.accepted += len(t)
-        self._tally.note_stamps(t)
+        self.counters.accepted += len(t)
+        self.counters.note_stamps(t)
         for trouble in (Trouble.NOT_FINITE, Trouble.OUT_OF_LIMITS):
-            self._course.faults.age(trouble, len(t))
+            self._pipeline.faults.age(trouble, len(t))
         self._samples.inbox.push(np.column_stack([numbers, t, values]))
 
     def note_rejected(self, trouble: Trouble, bad: Array) -> None:
@@ -81,38 +80,33 @@ class Learner:
 
         It need only hear of rows that have such a reading, or that come while it is `faulty`.
         """
-        self._course.faults.note(trouble, self.layout.places, bad)
+        self._pipeline.faults.note(trouble, self.layout.places, bad)
 
     def faulty(self, trouble: Trouble) -> bool:
-        return trouble in self._course.faults.lasting
+        return trouble in self._pipeline.faults.lasting
 
     @property
     def pending(self) -> int:
-        return len(self._samples) + STEP * self._bank.current.behind
+        return len(self._samples)
 
     def step(self) -> None:
         """Handle a few waiting rows."""
         with np.errstate(all="ignore"):
-            if not self._bank.current.behind and self._course.judge():
+            if self._pipeline.step():
                 self.switch()
-                return
-            online = self._bank.current.online
-            self._course.learn(self._retuning.tuning.room(len(online.model.heads)) if online else 0)
-        context = self._bank.current
-        context.window.trim(CATCH_UP if self.job or context.behind else 0)
         self.versions.serve()
 
     def take_news(self) -> tuple[list[tuple[int, Event]], list[Residuals]]:
         """The events, each with the count of rows so far, and the residuals since the last call."""
-        news = self._tally.news, self._course.residuals
-        self._tally.news, self._course.residuals = [], []
+        news = self.counters.news, self._pipeline.residuals
+        self.counters.news, self._pipeline.residuals = [], []
         return news
 
     # Jobs
 
     @property
     def job(self) -> Job | None:
-        return self._retuning.challenge.job if self._retuning.challenge else None
+        return self._searches.job
 
     @property
     def busy(self) -> bool:
@@ -120,33 +114,17 @@ class Learner:
 
     def due(self) -> Reason | None:
         """Why `next_job` would start a search, if it would."""
-        return (
-            None if self.versions.pinned else self._retuning.due(self._bank.current, self.pending)
-        )
+        return self._searches.due(self.pending)
 
     def next_job(self) -> Job | None:
         """The job that is due, if any. Its `Outcome` is owed to `finish`, unless it is dropped."""
-        if (reason := self.due()) is None:
-            return None
-        context, layout = self._bank.current, self.layout
-        if reason is Reason.REQUEST:
-            self._course.watch.flush()
-        rows, names = context.window.rows, [channel.name for channel in layout.measured]
-        self._succession.use(
-            findings.mended(self.pipeline, rows[:, TIME], layout.x(rows)[:, : len(names)], names)
-        )
-        return self._retuning.start(
-            context,
-            self._bank.unloaded(),
-            reason,
-            dataclasses.replace(layout, pipeline=self.pipeline),
-        )
+        return self._searches.start(reason) if (reason := self.due()) else None
 
     def finish(self, outcome: Outcome) -> None:
-        self._succession.finish(outcome, *self._retuning.finish(outcome))
+        self._searches.finish(outcome)
 
     def fail(self, cause: str, retry: bool) -> None:
-        self._retuning.fail(cause, retry)
+        self._searches.stop(events.JobFailed(Kind.SEARCH, cause, retry), retry)
 
     # Commands
 
@@ -157,75 +135,62 @@ class Learner:
         if (rows := len(self.rows())) < MIN_ROWS:
             raise EvokmError(f"a search needs at least {MIN_ROWS} rows, and there are {rows}")
         self._samples.hurry()
-        self._bank.current.schedule.owe(Reason.REQUEST)
+        self._transitions.schedule.owe(Reason.REQUEST)
 
     def use_urdf(self, path: str, joints: str | None, search: bool) -> None:
-        self._retuning.tuning = dataclasses.replace(
-            self._retuning.tuning, urdf=path, urdf_joints=joints
-        )
-        if search and self.serving:
-            self._bank.current.schedule.owe(Reason.REQUEST)
+        searches = self._searches
+        searches.tuning = dataclasses.replace(searches.tuning, urdf=path, urdf_joints=joints)
+        self._transitions.schedule.owe(Reason.REQUEST if search and self.serving else None)
 
     def cancel(self) -> bool:
         """Drop the running job and any search that is owed. Returns whether there was one."""
-        schedule, job = self._bank.current.schedule, self.job
-        if job:
-            self._tally.tell(events.JobCancelled(events.Kind.SEARCH, Reason.REQUEST))
-        owed, schedule.owed, self._retuning.challenge = schedule.owed, None, None
-        self._bank.current.fitted = True
-        return bool(job or owed)
+        schedule = self._transitions.schedule
+        there_was, schedule.owed, schedule.last_drift = bool(self.job or schedule.owed), None, None
+        self._searches.stop(events.JobCancelled(Kind.SEARCH, Reason.REQUEST), retry=False)
+        return there_was
 
     def pause(self, paused: bool) -> None:
         """The owner rejects rows meanwhile."""
-        self._tally.paused = paused
-        self._tally.tell(events.Paused() if paused else events.Resumed())
+        self.counters.paused = paused
+        self.counters.emit(events.Paused() if paused else events.Resumed())
 
     def pin(self, pinned: bool) -> None:
         if self._learning.pinned and not pinned:
             raise EvokmError("the configuration pins this model")
-        self._tally.pinned = pinned
+        self.counters.pinned = pinned
         if self.versions.pinned:
-            self._retuning.abandon(Reason.PINNED)
-        if not self.versions.apart:
+            self._searches.stop(events.JobCancelled(Kind.SEARCH, Reason.PINNED), retry=True)
+        elif self.serving and self.serving.version not in self.knowledge.current.versions[-1:]:
             self.versions.follow()
+        self.versions.serve()
 
     def adopt(self, model: Model, reason: str, origin: int = 0) -> None:
         """Serve a model from elsewhere, such as an earlier version, and learn on from it."""
-        model, context = (
-            adoption.conformed(model, self.layout, self._tally.labels),
-            self._bank.current,
-        )
+        model = adoption.conformed(model, self.layout, self.counters.labels)
+        detector = self._pipeline.detector
         self.cancel()
-        self._course.watch.flush()
-        self._samples.ready.push(self._course.watch.clear(), front=True)
+        detector.flush()
+        self._samples.ready.push(detector.clear(), front=True)
         self._samples.expect(corners := adoption.corners(model))
-        self._course.rest.expect(corners)
-        context.heritage = adoption.heritage(
-            model, context.heritage, self.layout.x(context.window.rows)
-        )
-        if not len(context.window):  # then the model knows more than the next rows will
-            context.schedule.last_search = max(context.schedule.last_search, CORNER_ROWS)
-        context.online = context.prior = None
-        context.seconds = max(context.seconds, self._learning.hold)
-        self._succession.promote(
-            model, context.window.end, job=None, reason=reason, rule=Rule.ORDERED
-        )
-        context.noise, self.versions.rolled_back_to = (
-            Noise.of(len(model.noise[0]), MEMORY),
-            origin,
-        )
-        self._course.watch.clear()
+        self._pipeline.rest.expect(corners)
+        seconds = adoption.inherit(self.knowledge, self._transitions.schedule, model)
+        self._searches.install(model, fitted=True)
+        self.knowledge.noise = self.knowledge.noise.of(len(model.noise[0]), seconds)
+        self.versions.promote(job=None, reason=reason, rule=Rule.ORDERED)
+        self.versions.rolled_back_to = origin
+        detector.clear()
 
     def reset(self) -> None:
         """Forget every row, model and context. Counters go on, and so do `pause` and `pin`."""
         self.cancel()
-        tally, faults = self._tally, self._course.faults
+        counters, faults = self.counters, self._pipeline.faults
         for trouble in list(faults.lasting):
             faults.end(trouble)
-        tally.labels, tally.orphans, tally.bound = [[] for _ in self.layout.outputs], [], False
-        tally.switches, tally.late, tally.began = (), None, tally.newest
-        self._start(tally, self._retuning.tuning)
-        tally.tell(events.Reset())
+        counters.labels, counters.orphans = [[] for _ in self.layout.outputs], []
+        counters.switches, counters.late, counters.commanded = (), None, False
+        counters.began = counters.newest
+        self._begin(counters, self._searches.tuning)
+        counters.emit(events.Reset())
 
     def enter(
         self, name: str, t: float | None = None, mass: float | None = None, idle: float = 0.0
@@ -234,24 +199,25 @@ class Learner:
 
         `idle` is the time since the newest row came.
         """
-        return naming.announce(self._changes, self._course, name, t, mass, idle)
+        return naming.announce(self._pipeline, name, t, mass, idle)
 
     def switch_due(self, idle: float) -> bool:
         """Whether a pending switch's time has come, though no row has shown that for so long."""
-        tally = self._tally
-        return not self.pending and any(own.t <= tally.newest + idle for own in tally.switches)
+        due = (switch.t <= self.counters.newest + idle for switch in self.counters.switches)
+        return not self.pending and any(due)
 
     def switch(self) -> None:
         """Carries out the first pending switch."""
-        naming.enter(self._changes, self._course, self._tally.next_switch())
+        naming.enter(self._pipeline, self.counters.next_switch())
 
     def name(self, key: int | str, name: str) -> None:
-        naming.rename(self._bank, self._tally, self._bank.get(key), name)
+        naming.rename(self._pipeline, self.knowledge.get(key), name)
 
     def forget(self, key: int | str) -> None:
-        if (context := self._bank.get(key)) is self._bank.current:
+        if (context := self.knowledge.get(key)) is self.knowledge.current:
             raise EvokmError(f"context {key} is the serving one; reset forgets everything")
-        self._bank.forget(context, "request")
+        self._pipeline.detector.provisional = None
+        self._transitions.forget(context, "request")
 
     # What it knows. None of this changes anything.
 
@@ -265,90 +231,71 @@ class Learner:
         return self._samples.pipeline
 
     @property
-    def paused(self) -> bool:
-        return self._tally.paused
-
-    @property
-    def switches(self) -> tuple[Switch, ...]:
-        return self._tally.switches
-
-    @property
     def accepted(self) -> int:
-        return self._tally.accepted
+        return self.counters.accepted
 
     @property
     def last_version(self) -> int:
-        return self._tally.last_version
+        return self.counters.last_version
 
     @property
     def kept_versions(self) -> set[int]:
-        return {version for context in self._bank.contexts for version in context.versions}
+        return {version for context in self.knowledge.contexts for version in context.versions}
 
     @property
     def labels(self) -> list[list[Label]]:
         """A copy of each output's text labels."""
-        return [list(table) for table in self._tally.labels]
-
-    @property
-    def scored(self) -> int:
-        return self._course.errors.scored
-
-    def errors(self) -> dict[str, Any]:
-        return self._course.errors.errors()
-
-    def trace(self) -> dict[str, Array]:
-        return self._course.errors.trace()
+        return [list(table) for table in self.counters.labels]
 
     def status(self) -> dict[str, Any]:
-        return report.status(self._changes, self._course) | {
-            "busy": self.busy,
-            "pinned": self._tally.pinned or self._learning.pinned,
-        }
-
-    def mass_notice(self, name: str, mass: float) -> str | None:
-        return report.mass_notice(self._bank.find(name), mass)
+        pinned = self.counters.pinned or self._learning.pinned
+        return report.status(self._pipeline) | {"busy": self.busy, "pinned": pinned}
 
     def contexts(self) -> list[dict[str, Any]]:
-        return report.contexts(self._bank)
+        return report.contexts(self.knowledge)
 
     def rows(self) -> Array:
         """Every row of the serving context, learned yet or not, as it was measured."""
-        rows = np.vstack([self._course.watch.rows(), self._samples.ready.peek()])
-        return np.vstack([self.layout.undone(rows, self.pipeline), self._samples.waiting()])
+        parts = (
+            self.knowledge.rows().measured,
+            self._pipeline.detector.buffer.held.rows,
+            *self._samples.ready.parts,
+        )
+        return np.vstack(
+            [self.layout.undone(np.vstack(parts), self.pipeline), self._samples.waiting()]
+        )
 
     # Memory
 
     def memory(self) -> Memory:
         """A held-back error is judged again after a restart, and a running job is owed again."""
-        (*others, current), versions = self._bank.copies(), self.versions
-        if (challenge := self._retuning.challenge) and challenge.context is self._bank.current:
-            current.schedule.undo(challenge.before)
-        samples, stream, faults = self._samples, self._samples.stream, self._course.faults
-        screen = samples.readings.screen
+        samples, faults, detector = self._samples, self._pipeline.faults, self._pipeline.detector
+        schedule, screen = copy.copy(self._transitions.schedule), samples.readings.screen
+        if self.job:
+            schedule.undo(self._searches.before)
         return Memory(
-            self._tally.copy(),
-            [*others, current],
-            versions.coming or self.serving,
-            versions.rolled_back_to,
+            self.knowledge.copy(),
+            self.counters.copy(),
+            schedule,
+            self.serving,
+            self.versions.rolled_back_to,
             faults.lasting.copy(),
             faults.frozen_at,
             self.pipeline,
-            self._course.rest.ranges,
-            (self._course.watch.held.rows, *samples.ready.parts),
-            (stream.recent, stream.done, stream.play),
+            self._pipeline.rest.ranges,
+            (detector.buffer.held.rows, *samples.ready.parts),
+            (samples.stream.recent, samples.stream.done, samples.stream.play),
             dataclasses.replace(screen, habits=copy.copy(screen.habits)),
             samples.inbox.parts,
-            versions.promoted,
-            (*versions.promotions, *self._course.watch.interruption()),
+            self.versions.promoted,
+            tuple(detector.interruption()),
         )
 
     def restore(self, memory: Memory) -> None:
-        self._start(memory.tally, self._retuning.tuning, memory.contexts)
-        for context in memory.contexts:
-            context.window.capacity = self._learning.window
-        faults, samples, versions = self._course.faults, self._samples, self.versions
+        self._assemble(memory.knowledge, memory.counters, memory.schedule, self._searches.tuning)
+        faults, samples, versions = self._pipeline.faults, self._samples, self.versions
         faults.lasting, faults.frozen_at = memory.troubles, memory.frozen_at
-        self._course.rest, samples.readings.screen = Rest(memory.ranges), memory.screen
+        self._pipeline.rest, samples.readings.screen = Rest(memory.ranges), memory.screen
         for queue, parts in ((samples.ready, memory.unjudged), (samples.inbox, memory.inbox)):
             for rows in parts:
                 queue.push(rows)
@@ -358,24 +305,17 @@ class Learner:
             samples.stream.recent, samples.stream.done, samples.stream.play = memory.stream
         wanted = samples.with_found(memory.pipeline)
         samples.stream.pipeline = dataclasses.replace(wanted, delays=memory.pipeline.delays)
-        self._succession.use(wanted)
-        versions.rolled_back_to, online = memory.rolled_back_to, self._bank.current.online
-        versions.promoted = memory.promoted
+        self._searches.use(wanted)
+        versions.rolled_back_to, versions.promoted = memory.rolled_back_to, memory.promoted
         versions.serving = memory.serving and dataclasses.replace(memory.serving, pipeline=wanted)
-        if online and memory.serving and online.model.heads is memory.serving.heads:
-            versions.served = online.model
-        versions.follow()
+        if versions.stale:
+            versions.follow()
 
     def resume_from(
         self, version: int = 0, accepted: int = 0, labels: Sequence[list[Label]] = ()
     ) -> None:
         """For a journal: these had been given out, though the memory does not have them."""
-        tally = self._tally
-        tally.last_version = max(tally.last_version, version)
-        tally.accepted = max(tally.accepted, accepted)
-        tally.labels = list(labels) or tally.labels
-
-    def recount(self, faults: int, contacts: int) -> None:
-        """For a journal: the history has so many more of these than a replay has found."""
-        self._tally.faults += faults
-        self._tally.contacts += contacts
+        counters = self.counters
+        counters.last_version = max(counters.last_version, version)
+        counters.accepted = max(counters.accepted, accepted)
+        counters.labels = list(labels) or counters.labels

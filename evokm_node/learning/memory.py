@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from evokm_node.arrays import Array
 from evokm_node.features.pipeline import Pipeline
-from evokm_node.learning.contexts import Context
+from evokm_node.learning.counters import Counters
 from evokm_node.learning.events import Event, Trouble
+from evokm_node.learning.knowledge import Knowledge
 from evokm_node.learning.readings.rest import Ranges
 from evokm_node.learning.readings.screen import Screen
-from evokm_node.learning.tally import Tally
+from evokm_node.learning.retuning.schedule import Schedule
 from evokm_node.machines.model import Model
 
 
@@ -18,8 +19,9 @@ from evokm_node.machines.model import Model
 class Memory:
     """A snapshot, which the learner's next call leaves as it is. It copies no rows and no model."""
 
-    tally: Tally
-    contexts: list[Context]  # the serving one last
+    knowledge: Knowledge
+    counters: Counters
+    schedule: Schedule
     serving: Model | None
     rolled_back_to: int  # the version that the serving one is a copy of
     troubles: dict[Trouble, list[int]]  # the faults that last, and their channels

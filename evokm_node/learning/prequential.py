@@ -23,7 +23,7 @@ RECENT = 200  # rows whose error the status reports
 
 def errors_of(frames: Frames, first: Array) -> Errors:
     """Of the outputs that err plainly, for an error that began with this row."""
-    outputs, scored, ratios = frames.model.outputs, frames.scored[frames.part == 0], frames.sizes
+    outputs, scored, ratios = frames.model.outputs, frames.scored[frames.erring], frames.sizes
     residuals = scored.residuals * outputs.scale
     peaks = residuals[np.abs(residuals).argmax(0), np.arange(len(ratios))]
     columns = sorted(np.flatnonzero(ratios >= min(NORMAL, ratios.max())), key=lambda c: ratios[c])

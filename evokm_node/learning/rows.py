@@ -3,18 +3,38 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
-from evokm_node.learning.constants import LONGEST_INTERVAL, SPACING, USUAL_INTERVAL
+from evokm_node.learning.constants import LONGEST_INTERVAL, USUAL_INTERVAL
 from evokm_node.machines.coding import Channel, Label
 
 NUMBER, TIME, VALUES = 0, 1, slice(2, None)  # t is NaN where the sender gave none
+T = TypeVar("T", bound="Table")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Rows, and in a subclass further arrays with an entry for each of them."""
+
+    rows: Array
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self: T, rows: slice | Array) -> T:
+        return type(self)(*(values[rows] for values in vars(self).values()))
+
+    @classmethod
+    def joined(cls: type[T], parts: Sequence[T]) -> T:
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns)) if len(parts) > 1 else parts[0]
 
 
 @dataclass(frozen=True)
@@ -24,9 +44,7 @@ class Layout:
     inputs: tuple[Channel, ...]  # the measured ones, then those that `pipeline` derives
     outputs: tuple[Channel, ...]
     pipeline: Pipeline = NO_PIPELINE  # as configured
-    unknown: tuple[
-        tuple[int, ...], ...
-    ] = ()  # groups of measured inputs whose delay is to be found
+    unknown: tuple[tuple[int, ...], ...] = ()  # groups of measured inputs with a delay to find
     limited: tuple[int, ...] = ()  # the measured inputs and the outputs that have `limits`
 
     @property
@@ -44,9 +62,7 @@ class Layout:
     @cached_property
     def places(self) -> Array:
         """Where the measured inputs and the outputs are among `channels`."""
-        return np.delete(
-            np.arange(len(self.channels)), np.s_[len(self.measured) : len(self.inputs)]
-        )
+        return np.delete(range(len(self.channels)), np.s_[len(self.measured) : len(self.inputs)])
 
     def x(self, rows: Array) -> Array:
         return rows[:, 2 : 2 + len(self.inputs)]
@@ -118,16 +134,6 @@ class Queue:
 
     def peek(self) -> Array:
         return np.concatenate([self._empty, *self._parts])
-
-
-def spaced_out(t: Array, steps: Array, spacing: float = SPACING) -> Array:
-    """(n,): the first row of each `spacing`, or every row if they come about as seldom."""
-    return np.asarray((steps > 0.75 * spacing) | (t // spacing != (t - steps) // spacing))
-
-
-def thinned(t: Array, spacing: float) -> Array:
-    """The indices of the rows that a sensor with this interval would have given."""
-    return np.flatnonzero(spaced_out(t, intervals(t, np.nan), spacing))
 
 
 def stamp(row: Array) -> float | None:

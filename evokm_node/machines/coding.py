@@ -138,11 +138,6 @@ class Coding:
         values, slopes = zip(*parts, strict=True)
         return np.column_stack(values) - self.shift, np.hstack(slopes) * self.scale
 
-    def rescaled(self, columns: Array, other: Coding) -> Array:
-        """Columns in another's scaling, in ours."""
-        slip = ((self.shift - other.shift) * [not c.period for c in self.channels])[self.owner]
-        return np.asarray((columns * other.scale + other.mean + slip - self.mean) / self.scale)
-
     def by_channel(self, columns: Array) -> Array:
         """Sum the last axis over each channel's columns."""
         return columns if self.plain else columns @ np.eye(len(self.channels))[self.owner]

@@ -9,7 +9,7 @@ heads share and a v of its own. So root[:s, s:] is zero, and root[:s, :s] / √C
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -48,11 +48,6 @@ def sound(heads: Sequence[Head]) -> bool:
     return len(bodies) == 1 and np.allclose(numbers, numbers[0], atol=1e-6)
 
 
-def groups(heads: Sequence[Head]) -> list[range]:
-    """The heads that learn together: all of a body's, and otherwise each alone."""
-    return [range(len(heads))] if heads[0].shared else [range(i, i + 1) for i in range(len(heads))]
-
-
 def moments(machine: Machine, z: Array, y: Array, weights: Array) -> Array:
     """(n, m + 1): the whitened features and the machine's errors on y (n,), each row weighted."""
     design = machine.basis(z)
@@ -88,40 +83,4 @@ def updated(heads: Sequence[Head], z: Array, targets: Array, weights: Array) -> 
         [weights[:, head.columns].max(1) for head in heads],
         heads[0].shared,
     )
-    return _with(heads, machines)
-
-
-def pulled(
-    heads: Sequence[Head],
-    pulls: Sequence[tuple[Array, Array] | None],
-    solve: Callable[[Array, Array], Array],
-) -> tuple[Head, ...]:
-    """Moves the weights by root × step, with the steps that `solve` finds for all the a step = b.
-
-    A head with no such pull only follows the shared weights.
-    """
-    s, scales = heads[0].shared, [head.machine.C**-0.5 for head in heads]
-    blocks = [scale * pull[0] for scale, pull in zip(scales, pulls, strict=True) if pull]
-    rows, columns = (np.cumsum([0, *(a[:, s:].shape[k] for a in blocks)]) for k in (0, 1))
-    whole = np.zeros((rows[-1], s + columns[-1]))
-    for k, a in enumerate(blocks):
-        whole[rows[k] : rows[k + 1], np.r_[:s, s + columns[k] : s + columns[k + 1]]] = a
-    step = solve(whole, np.concatenate([pull[1] for pull in pulls if pull]))
-    own, machines = iter(np.split(step[s:], columns[1:-1])), []
-    for head, scale, pull in zip(heads, scales, pulls, strict=True):
-        both = np.append(step[:s], next(own) if pull else [])
-        machines.append(
-            head.machine.shifted(scale * head.machine.root[:, : len(both)] @ both[:, None])
-        )
-    return _with(heads, machines)
-
-
-def widened(head: Head, extra: Array) -> Head:
-    """With its weights' covariance grown by extra extraᵀ / C. A body's heads must grow alike."""
-    root = np.asarray(np.linalg.qr(np.hstack([head.machine.root, extra]).T, mode="r")).T
-    root = root * np.where(np.diag(root) < 0, -1, 1)  # Cholesky's factor, which is unique
-    return dataclasses.replace(head, machine=dataclasses.replace(head.machine, root=root))
-
-
-def _with(heads: Sequence[Head], machines: Sequence[Machine]) -> tuple[Head, ...]:
     return tuple(dataclasses.replace(h, machine=m) for h, m in zip(heads, machines, strict=True))

@@ -126,6 +126,15 @@ class Machine:
         """`design` is `self.basis(x)`."""
         return np.asarray(squares(design @ self.root) + self.C * self.basis.unexplained(x, design))
 
+    def covariance(self, x: Array) -> Array:
+        """(n, n): that of its predictions, in units of the noise's variance."""
+        basis, design = self.basis, self.basis(x)
+        covariance = (spread := design @ self.root) @ spread.T
+        if basis.dual and basis.dual.definite:
+            inside = design[:, basis.first : -1] @ basis.whitener.T
+            covariance += self.C * (basis.dual(x, x) - inside @ inside.T)
+        return np.asarray(covariance)
+
     def row_weights(self, x: Array, design: Array, weights: Array | float) -> Array:
         """(n,): these weights, less for what the centres do not span of each row."""
         return np.asarray(weights / (1 + weights * self.C * self.basis.unexplained(x, design)))

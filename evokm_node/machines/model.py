@@ -259,25 +259,21 @@ class Model(model_file.Contents):
         low, high = self.bounds()
         return np.asarray(((z < low) | (z > high)).any(1))
 
+    def row_weights(self, z: Array) -> Array:
+        """(n, f): how much rows with these inputs count. Where a body's joint stands, little."""
+        friction = self.sticking(z) if self.shared else np.zeros((len(z), 1))
+        return np.asarray(1 / (1 + friction / (self.noise[0] + 1e-100)))
+
     def updated(self, z: Array, targets: Array, most_centres: int = 0) -> Model:
         """The next revision, which has learned these rows too, and may have more centres."""
-        weights = np.ones_like(targets)
-        if self.shared:  # where a joint stands, its row says little
-            weights /= 1 + self.sticking(z) / (self.noise[0] + 1e-100)
         grown = [
             dataclasses.replace(h, machine=h.machine.grown(z, most_centres)) for h in self.heads
         ]
-        heads = coupling.updated(grown, z, targets, weights)
+        heads = coupling.updated(grown, z, targets, self.row_weights(z))
         box, span = extent(self.box, z), extent(self.learned_span, targets)
         return dataclasses.replace(
             self, heads=heads, box=box, span=span, revision=self.revision + 1
         )
-
-    def covering(self, other: Model) -> Model:
-        """With the ranges of another too, whose knowledge it has taken over."""
-        box = extent(self.box, self.inputs.rescaled(other.box, other.inputs))
-        span = extent(self.learned_span, self.outputs.rescaled(other.learned_span, other.outputs))
-        return dataclasses.replace(self, box=box, span=span)
 
     def _rows(self, x: ArrayLike) -> Array:
         rows, count = np.atleast_2d(np.asarray(x, float)), len(self.inputs.channels)

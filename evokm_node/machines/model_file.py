@@ -39,6 +39,9 @@ class Contents:
     doubt: float = 0.0  # an arm's factor in `noise[1]`: see tuning/arm/extrapolation.py
     span: Array | None = None  # (2, f): the least and the greatest targets learned from, if known
     sample: Array | None = None  # (n, input columns + f): some of its rows, encoded and in order
+    stamps: Array | None = (
+        None  # (n,): those of `sample`. Before format 4, it had at most 400 rows.
+    )
     torque_scale: Array | None = None  # (f,): N·m in one unit of each output, if the user has said
 
 
@@ -94,7 +97,7 @@ def to_record(model: Contents) -> Record:
             for head in model.heads
         ],
     }
-    optional = ("span", "sample", "torque_scale")
+    optional = ("span", "sample", "stamps", "torque_scale")
     record |= {key: own for key in optional if (own := getattr(model, key)) is not None}
     return record
 
@@ -152,7 +155,10 @@ def from_record(kind: type[M], record: Record, like: M | None = None) -> M:
             raise ValueError("its doubt is no factor")
         pipeline = pipeline_from(record["pipeline"], len(inputs.channels))
         scale = _array(record["torque_scale"], f) if "torque_scale" in record else None
-        return dataclasses.replace(model, pipeline=pipeline, doubt=doubt, torque_scale=scale)
+        stamps = _array(record["stamps"], len(record["sample"])) if "stamps" in record else None
+        return dataclasses.replace(
+            model, pipeline=pipeline, doubt=doubt, stamps=stamps, torque_scale=scale
+        )
     except SettingError as error:  # of the file, so it is none that the user could change
         raise DamagedError(f"it is not a model (its {error})") from None
     except EvokmError:

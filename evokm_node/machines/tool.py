@@ -70,14 +70,11 @@ class Tool:
             self.usual_mass * np.append(SHAPE, [SLACK / LENGTH] * 3 * len(self.inner))
         )
 
-    def load(self, z: Array) -> Array:
-        """(n, f, k): for each number of a load, at encoded rows."""
-        return self._regressor(self.chain.body.gravity, self._state(z), self._numbers)
-
     def forces(self, z: Array) -> Array:
-        """(n, f, 3, 4): for a newton along x, y and z of the base, and for its three levers."""
+        """(n, f, 3, k): for a newton along x, y and z of the base, and for each of its levers."""
         state = self._state(z) * np.array([1, 0, 0])[:, None, None]
-        return np.stack([self._regressor(g, state, self._numbers[:4]) for g in np.eye(3)], axis=2)
+        numbers = self._numbers[:4] + self._numbers[10:]
+        return np.stack([self._regressor(g, state, numbers) for g in np.eye(3)], axis=2)
 
     def force(self, z: Array, residuals: Array, std: Array) -> Array:
         """(n, 3): the force on it that best explains each row, wherever near it that acts.

@@ -7,7 +7,7 @@ from functools import partial
 
 from evokm_node.monitor.sketch import sketch
 from evokm_node.monitor.watcher import Watcher
-from evokm_node.node.answers import CAUSES, since_reset
+from evokm_node.node.answers import CAUSES, as_believed
 from evokm_node.node.status_text import context_names, describe, origin
 from evokm_ports.wire import Message
 
@@ -30,7 +30,7 @@ def wear(events: Sequence[Message]) -> list[Message]:
     Sudden ones count too, from the first slow one on, so that a repair brings the line down.
     """
     lines: dict[str, list[list[float]]] = {}
-    for drift in (own for own in since_reset(events) if own["event"] == "drift"):
+    for drift in (own for own in as_believed(events) if own["event"] == "drift"):
         if "channel" not in drift:
             continue
         name, t = f"{drift['channel']}: {CAUSES[drift['cause']][0]}", drift["t"]

@@ -10,6 +10,7 @@ from evokm_ports.wire import Message
 
 CHANGES, OUTPUTS = 3, 6  # the most that are listed
 COVERED = 0.9  # of the limits, from which on exploring gains little
+_CHANGE = ("cause", "channel", "size", "size_std", "trend")
 NEWS = ("version", "context", "state", "drifts", "contacts")  # move when `latest` may have
 # For each condition: whether it is ready, and what to do.
 _CONDITIONS = {
@@ -48,11 +49,25 @@ def since_reset(events: Sequence[Message]) -> Sequence[Message]:
     return events[max((i + 1 for i, e in enumerate(events) if e["event"] == "reset"), default=0) :]
 
 
+def as_believed(events: Sequence[Message]) -> list[Message]:
+    """Those since the last reset, with each revised drift as it is now believed, or left out."""
+    believed: list[Message] = []
+    for event in since_reset(events):
+        if event["event"] == "revised" and event["revises"] == "drift":
+            same = (i for i, own in enumerate(believed) if own["event"] == "drift")
+            for at in [i for i in same if believed[i]["onset"] == event["onset"]][-1:]:
+                old = {key: own for key, own in believed[at].items() if key not in _CHANGE}
+                new = old | {key: event[key] for key in _CHANGE if key in event}
+                believed[at : at + 1] = [new] * (event["now"] == "drift")
+        believed.append(event)
+    return believed
+
+
 def latest(events: Sequence[Message]) -> list[Message]:
     """Newest first: the last drift of each cause and channel, and the last contact."""
     drifts: dict[object, Message] = {}
     ended, lasting = [], []
-    for event in since_reset(events):
+    for event in as_believed(events):
         if (kind := event["event"]) == "drift":
             drifts[event.get("cause", "unknown"), event.get("channel")] = event
         elif kind == "contact_ended" and not event["learned"]:

@@ -100,7 +100,9 @@ class Commands:
 
     def trace(self, request: Request) -> Message:
         """Give the newest training rows' outputs, as predicted and as measured."""
-        return self._trainer(request).service.read(lambda own: own.trace() | {"labels": own.labels})
+        return self._trainer(request).service.read(
+            lambda own: own.errors.trace() | {"labels": own.labels}
+        )
 
     def versions(self, request: Request) -> Message:
         """List the versions that are kept, each with its context."""

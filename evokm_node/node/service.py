@@ -19,6 +19,7 @@ from evokm_node.learning import events
 from evokm_node.learning.constants import STEP
 from evokm_node.learning.learner import Learner
 from evokm_node.learning.prequential import Residuals
+from evokm_node.learning.report import mass_notice
 from evokm_node.learning.retuning.jobs import Job, Outcome
 from evokm_node.machines.model import Model
 from evokm_node.node.config import MappingConfig
@@ -94,8 +95,8 @@ class MappingService:
 
     def _note_error(self) -> None:
         noted = self.history.points[-1][0] if self.history.points else 0
-        if (row := self._learner.scored) >= noted + STEP:
-            self.journal.note_error(row, self._learner.errors()["nmse"])
+        if (row := self._learner.errors.scored) >= noted + STEP:
+            self.journal.note_error(row, self._learner.errors.errors()["nmse"])
 
     def tick(self) -> None:
         """A robot that sends no rows must get its context too, by the computer's clock."""
@@ -132,8 +133,8 @@ class MappingService:
     def enter(self, name: str, t: float | None = None, mass: float | None = None) -> Message:
         """The reply to a `context` command."""
         number = self.command(partial(Learner.enter, name=name, t=t, mass=mass, idle=self._idle))
-        notice = None if mass is None else self._learner.mass_notice(name, mass)
-        reply = {"context": number, "pending": bool(self._learner.switches)}
+        notice = None if mass is None else mass_notice(self._learner.knowledge, name, mass)
+        reply = {"context": number, "pending": bool(self._learner.counters.switches)}
         return reply | ({"notice": notice} if notice else {})
 
     def earlier(self, version: int | None = None) -> list[int]:

@@ -32,10 +32,15 @@ _FAULTS = {
     "frozen": "frozen readings",
     "stamps": "stamps that stand still or are not in seconds",
 }
+_REVISED = {
+    "contact": "it was a contact",
+    "fault": "it was a frozen reading",
+    "nothing": "the model did not know the place",
+}
 _WHY = {  # a job started
     Reason.FIRST_MODEL.value: "there was no model yet",
     Reason.MORE_ROWS.value: "more rows had come",
-    Reason.FAULT.value: "the model had learned a frozen reading",
+    "fault": "the model had learned a frozen reading",  # in histories of release 0.2.0
     Reason.NEW_TERRITORY.value: "the robot had moved into new territory",
     Reason.NEW_CLASS.value: "there was a new class",
     Reason.DRIFT.value: "the robot had changed",
@@ -212,6 +217,9 @@ def _sentence(event: dict[str, Any], context: str) -> str:
     if kind == "drift":
         text = f"drift: {change(event)}, in a {reason} from row {event['onset']}"
         return text + f"; it is in {context}" * ("context" in event)
+    if kind == "revised":
+        now = change(event) if event["now"] == "drift" else _REVISED[event["now"]]
+        return f"revised the {event['revises']} from row {event['onset']}: {now}"
     if kind == "contact":
         return f"contact: {push(event)}; holding the rows back"
     if kind == "contact_ended":

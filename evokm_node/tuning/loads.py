@@ -51,6 +51,6 @@ def reshaped(model: Model, unloaded: Pair, loaded: Pair, effort: Effort) -> Mode
     ]
     priors = body_priors(problems, [(own.kernel, own.C) for own in recipes], outputs)
     assert priors is not None
-    new = assemble(inputs, outputs, z, fit_body(problems, priors), alone.y).covering(model)
+    new = assemble(inputs, outputs, z, fit_body(problems, priors), alone.y)
     new = dataclasses.replace(new, pipeline=model.pipeline, torque_scale=model.torque_scale)
     return cautious(new, z, alone.y, model.doubt or 1.0)

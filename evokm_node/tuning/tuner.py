@@ -27,7 +27,7 @@ from evokm_node.tuning.running.driver import Progress, Trial
 from evokm_node.tuning.running.kernel_search import Finding, fit_finding
 from evokm_node.tuning.settings import Tuning
 
-SAMPLE, SAMPLE_VALUES = 400, 1 << 15  # the most of its rows that a model carries
+SAMPLE, SAMPLE_VALUES = 2000, 1 << 16  # the most of its rows that a model carries
 PASSES = 3  # searches at most, while the delay still moves
 
 
@@ -81,14 +81,15 @@ def assemble(
     noise = np.empty((2, len(outputs.owner)))
     for fit in fits:
         noise[:, fit.head.columns] = fit.noise
-    heads, span, sample = tuple(f.head for f in fits), extent(targets), sample_of(z, targets)
-    return Model(inputs, outputs, heads, noise, extent(z), span=span, sample=sample)
+    heads = tuple(fit.head for fit in fits)
+    return Model(inputs, outputs, heads, noise, extent(z), span=extent(targets))
 
 
-def sample_of(z: Array, targets: Array) -> Array:
-    """z may go on with rows that are held out."""
-    rows = spaced(len(targets), min(SAMPLE, SAMPLE_VALUES // (z.shape[1] + targets.shape[1])))
-    return np.hstack([z[rows], targets[rows]])
+def with_sample(model: Model, t: Array, z: Array, targets: Array) -> Model:
+    """It carries these rows, or an even share of them, for the mapping that loads it."""
+    rows = spaced(len(t), min(SAMPLE, SAMPLE_VALUES // (z.shape[1] + targets.shape[1])))
+    stamps = np.nan_to_num(t[rows], nan=0, posinf=0, neginf=0)
+    return dataclasses.replace(model, sample=np.hstack([z[rows], targets[rows]]), stamps=stamps)
 
 
 def solve(
@@ -151,7 +152,7 @@ def _solve(
     z, sizes = choice.problems[0].x, [len(set(part.owner)) for part in choice.problems]
     targets = outputs.encode(rows.y)
     model = assemble(inputs, Coding(channels, outputs.mean, outputs.scale), z, fits, targets)
-    tuning = choice.effort.tuning
+    model, tuning = with_sample(model, rows.t, z, targets), choice.effort.tuning
     scale = (
         np.array(tuning.newton_metres(len(channels)))
         if tuning.torque_scale and model.shared

@@ -139,10 +139,23 @@ def tuned_stream(first, second, **settings):
 
 
 @pytest.mark.slow
-def test_the_pushes_on_a_ur5_are_reported(data):
+def test_the_pushes_on_a_ur5_are_reported(data, known_to_fail):
     stream = tuned_stream(recordings.ur5("No8"), recordings.ur5("No9*NoDist"))
     found = pushed(stream, *recordings.ur5_pushes())
     assert len(found["late"]) >= 7 and np.median(found["late"]) < 0.15 and found["false"] <= 1
+    known_to_fail("one push just misses the alarm, and one is reported half a second late")
+    assert len(found["late"]) >= 9 and not found["false"]
+
+
+@pytest.mark.long
+def test_six_pushes_on_a_resting_ur10e_are_contacts_and_nothing_else(data, known_to_fail):
+    stream, pushes = Stream.of(first := ur10e("14")), ur10e("six pushes")
+    stream.feed(first.x, first.y, first.t)
+    stream.told.clear()
+    stream.feed(pushes.x, pushes.y, pushes.t)
+    assert len(stream.events("contact")) >= 3 and not stream.events("drift", "fault")
+    known_to_fail("the three pushes on the first joint hide in its friction")
+    assert len(stream.events("contact")) == 6
 
 
 @pytest.mark.slow
@@ -278,6 +291,8 @@ def test_the_first_motion_of_a_real_arm_is_no_fault(data, name):
 
 @pytest.mark.long
 @pytest.mark.parametrize("robot", [*recordings.IMPORTS])
-def test_an_imported_model_is_no_worse_on_its_motion_after_another(data, robot):
+def test_an_imported_model_is_no_worse_on_its_motion_after_another(data, robot, known_to_fail):
     found = imported(*recordings.IMPORTS[robot]())
     assert found["after"] < 2 * found["before"] and found["dropped"] <= 0.01
+    known_to_fail("no one model fits both motions, and the rows count alike", robot == "Kinova")
+    assert found["after"] < 1.1 * found["before"]

@@ -96,7 +96,7 @@ def test_the_learned_range_grows_with_the_rows():
     x = np.linspace(0, 1, 100)[:, None]
     model = tune(x, 2 * x, kernel="linear").model
     later = model.updated(model.inputs.encode(x + 1), model.outputs.encode(2 * x + 2))
-    for own, most in [(model, 2), (later, 4), (model.covering(later), 4)]:
+    for own, most in [(model, 2), (later, 4)]:
         np.testing.assert_allclose(own.predict([[-1e4], [1e4]]), [[0], [most]], atol=1e-6)
 
 

@@ -81,7 +81,7 @@ def test_a_state_on_which_release_0_2_0_never_started_again_opens(nodes):
 
 def test_a_later_format_is_refused_and_left_alone(trained):
     trained.kill()
-    (later := trained.state / "reaching" / "99999999-v9.log").write_bytes(archive.encode({}, 4))
-    assert "format 4" in evokm("serve", trained.write_config(), check=False).stderr
+    (later := trained.state / "reaching" / "99999999-v9.log").write_bytes(archive.encode({}, 5))
+    assert "format 5" in evokm("serve", trained.write_config(), check=False).stderr
     with pytest.raises(EvokmError, match="upgrade"):
         Model.load(later)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from evokm_node import EvokmError, PortError
-from evokm_node.learning.contexts import NAMED
+from evokm_node.learning.naming import NAMED
 from evokm_node.learning.retuning import jobs
 from evokm_node.simulation.robot import DAMAGES, HEALTHY, Robot
 from live import feed

@@ -17,25 +17,24 @@ from streams import Stream
 
 def test_the_evidence_is_the_density_of_students_t(model, robot):
     layout, (x, y) = Stream().learner.layout, robot.move(60)
-    t, density = np.arange(60) / 50, Noise.of(3, 10).tested(1.0)
-    frames = Frames(model, layout, density, np.column_stack([t, t, t, t, x, y + 1]), slice(10, 60))
+    t, density = np.arange(60) / 50, Noise.of(3, 10).density(1.0)
+    frames = Frames(model, layout, density, np.column_stack([t, t, t, t, x, y + 1]), [0.2])
     features = np.random.default_rng(0).normal(1e-3, 1e-3, (len(frames.rows), 3, 4))
     b, r = frames.framed(features), frames.framed(frames.scored.residuals[..., None])[:, 0]
-    noise = density.covariance(frames._mean, frames._motion, frames.columns)
+    noise = density.covariance(frames._mean, frames.clock, frames.columns) + frames.doubt
 
     def log(scale):
         return stats.multivariate_t(shape=noise + scale**2 * b @ b.T, df=density.freedom).logpdf(r)
 
-    odds = np.minimum(1, USUAL / SCALES)
-    expected = special.logsumexp([*map(log, SCALES)], b=odds / odds.sum()) - log(0)
-    nothing = frames.plain(frames.scored.residuals, frames.std)
+    expected = special.logsumexp([*map(log, SCALES)], b=USUAL / USUAL.sum()) - log(0)
+    nothing = frames.plain(0 * frames.scored.residuals).evidence
     assert frames.fit(features).evidence - nothing == pytest.approx(expected, abs=1e-6)
     assert frames.fit_gram(b @ b.T).evidence - nothing == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("outputs", [1, 3, 7])
 def test_the_alarm_has_the_stated_rate(outputs):
-    density = Noise.of(outputs, 100).tested(1.0)
+    density = Noise.of(outputs, 100).density(1.0)
     length = np.sqrt(outputs * stats.f(outputs, density.freedom).isf(np.exp(-EVIDENCE)))
     z = length * np.linalg.cholesky(density.slow)[:, :1].T
     assert density.rarity(z)[0] == pytest.approx(EVIDENCE, abs=0.2)

@@ -269,7 +269,7 @@ def raising(*arguments, **options):
 @pytest.mark.parametrize(
     "target",
     [
-        "learning.course.Course.judge",
+        "learning.pipeline.SamplePipeline.step",
         "node.storage.journal.Journal.load",
         "learning.retuning.jobs.run",
     ],

@@ -7,7 +7,6 @@ from arms import Arm
 from evokm_node import tune
 from evokm_node.kernels.atoms import Rbf
 from evokm_node.learning.events import Rule
-from evokm_node.learning.retuning.anchors import Anchors
 from evokm_node.learning.retuning.comparison import Comparison
 from evokm_node.machines.lssvm import Basis, fit_reduced, updated
 from evokm_node.simulation.robot import Robot
@@ -46,8 +45,11 @@ def test_a_narrow_job_spares_a_commissioned_arm(seed, start):
         return np.sqrt(np.mean(squared) + np.mean(noise**2))
 
     before, (t, x, y) = gravity_error(), pick_and_place(arm, noise, np.random.default_rng(seed), 80)
-    for part in np.array_split(np.arange(len(t)), 16):
+    for count, part in enumerate(np.array_split(np.arange(len(t)), 16)):
         stream.feed(x[part], y[part], 100 + t[part])
+        if count in (2, 15):
+            stream.learner.retrain()
+            stream.settle()
         assert gravity_error() < 2**0.5 * before < 0.5
     assert stream.status("retunes") >= 3
 
@@ -66,17 +68,19 @@ def test_new_territory_is_learned_and_the_old_kept():
 
 @pytest.mark.slow
 @seeds(2)
-def test_a_loaded_model_outlives_a_rest_and_a_corner(model, seed, known_to_fail):
+def test_a_loaded_model_outlives_a_rest_and_a_corner(model, seed):
     robot, stream = Robot(0), Stream(tuning={"seed": seed})
     stream.learner.adopt(model, "test")
     before, pose = stream.error(robot), robot.pose(100 + np.arange(2500) / 50)
     pose = 0.15 * np.vstack([pose[:1].repeat(700, 0), pose]) + [35, 0, 0, 20]
     errors = []
-    for part in np.split(pose, 16):
+    for count, part in enumerate(np.split(pose, 16)):
         stream.feed(robot.encoders(part), robot.head(part))
+        if count % 5 == 4:
+            stream.learner.retrain()
+            stream.settle()
         errors.append(stream.error(robot))
     assert stream.status("retunes") >= 3
-    known_to_fail("the corner makes the workspace's error over three times worse", seed == 1)
     assert max(errors) < 2 * before
 
 
@@ -95,29 +99,28 @@ def test_a_machine_that_grows_is_a_gaussian_process():
 
 
 def test_rows_that_contradict_a_model_cannot_bend_it_elsewhere(model, robot):
-    anchors, pose = Anchors.around(model, robot.move(3000)[0]), robot.pose(np.arange(500) / 50)
+    stream, pose = Stream(), robot.pose(np.arange(500) / 50)
     pose[:, 0] += 50
+    stream.learner.adopt(model, "test")
+    stream.feed(pose, 1.5 * robot.gaze(pose))
     free = model.updated(model.inputs.encode(pose), model.outputs.encode(1.5 * robot.gaze(pose)))
+    stream.feed(*robot.move(150))
     x, y = robot.workspace()
-    before, bent, held = (nmse(own.predict(x), y) for own in (model, free, anchors.held(free)))
-    assert held < bent / 10 and anchors.held(model) is model and bent > 20 * before
+    before, bent = (nmse(own.predict(x), y) for own in (model, free))
+    assert stream.error(robot) < bent / 10 and bent > 20 * before
 
 
 def test_luck_seldom_wins():
     rng = np.random.default_rng(0)
 
     def wins(gain):
-        ours, theirs = rng.normal(size=(2, 50)).repeat(10, 1) ** 2  # ten rows err alike
-        return Comparison.of(gain * ours, theirs, 10).rule(False)
+        ours, theirs = rng.normal(size=(2, 50)) ** 2  # each stretch's loss
+        return Comparison.of(gain * ours, theirs).rule
 
     assert np.mean([wins(1.0) is Rule.BETTER for _ in range(1000)]) < 0.2
     assert np.mean([wins(0.3) is Rule.BETTER for _ in range(1000)]) > 0.9
 
 
-def test_a_body_that_was_asked_for_wins_a_tie_but_may_do_no_harm():
-    def rule(error, harm=0.0, corner=False):
-        return Comparison(error, 1.0, lead=0.0, harm=harm, gains_body=True).rule(corner)
-
-    assert [rule(0.4), rule(0.98), rule(1.02)] == [Rule.BETTER, Rule.BODY, Rule.BODY]
-    assert [rule(2.0), rule(1.0, harm=2.0)] == [Rule.WORSE, Rule.SPOILS]
-    assert rule(1.0, corner=True) is Rule.CORNER
+def test_a_body_that_was_asked_for_wins_a_tie_but_no_more():
+    rules = [Comparison(error, 1.0, 0.0, gains_body=True).rule for error in (0.98, 1.02, 2.0)]
+    assert rules == [Rule.BODY, Rule.BODY, Rule.WORSE]

@@ -26,26 +26,18 @@ def test_the_window_keeps_the_workspace_while_work_goes_on_in_a_corner():
     assert len(numbers) <= 4000 and (numbers < 5000).sum() > 2500
 
 
-def test_a_result_catches_up_before_it_serves_and_a_drift_drops_it():
+def test_a_search_outlives_a_drift_and_its_result_knows_the_rows_since():
     robot, stream, _ = healthy(0)
     learner = stream.learner
     learner.retrain()
-    outcome, old = jobs.run(learner.next_job()), learner.serving.version
-    stream.add(*robot.move(200))
+    outcome, robot.damage = jobs.run(job := learner.next_job()), DAMAGES["slip"]
+    stream.add(*robot.move(300))
     while learner.pending:
         learner.step()
+    assert learner.job is job and stream.events("drift")
+    old, before = learner.serving.version, stream.error(robot)
     learner.finish(dataclasses.replace(outcome, comparison=Comparison(0.0, 1.0)))
-    assert learner.serving.version == old and not stream.events("promoted")
-    stream.settle()
-    assert learner.serving.version == old + 1 and stream.events("promoted")
-
-    learner.retrain()
-    learner.next_job()
-    robot.damage = DAMAGES["tool"]
-    stream.add(*robot.move(200))
-    while learner.pending:
-        learner.step()
-    assert learner.job is None and stream.events("job_cancelled")[0]["reason"] == "drift"
+    assert learner.serving.version == old + 1 and stream.error(robot) < 1.5 * before
 
 
 def test_a_worse_search_is_refused_with_its_rule():

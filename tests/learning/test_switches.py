@@ -22,8 +22,10 @@ class Stamped(Mapping):
         return self.work()
 
     def stamps(self):
-        contexts = self.service.read(Learner.memory).contexts
-        return {own.name: own.window.rows[:, TIME] - EPOCH for own in contexts}
+        known = self.service.read(Learner.memory).knowledge
+        rows = {own.name: known.archive.of(own.number).measured for own in known.contexts}
+        rows[known.current.name] = self.service.read(Learner.rows)
+        return {name: own[:, TIME] - EPOCH for name, own in rows.items()}
 
 
 @pytest.fixture

@@ -8,17 +8,17 @@ import pytest
 
 from arms import Arm
 from evokm_node.files import archive
-from evokm_node.learning.changes import Changes
-from evokm_node.learning.course import Course
+from evokm_node.learning.diagnosis.buffer import InnovationBuffer
 from evokm_node.learning.diagnosis.noise import Scored
+from evokm_node.learning.knowledge import Knowledge
 from evokm_node.learning.learner import Learner
-from evokm_node.learning.online import OnlineModel
+from evokm_node.learning.pipeline import SamplePipeline
 from evokm_node.learning.readings.stamps import Stamps
 from evokm_node.learning.retuning import jobs
-from evokm_node.learning.retuning.retuning import Retuning
+from evokm_node.learning.retuning.searches import Searches
 from evokm_node.learning.rows import NUMBER
-from evokm_node.learning.succession import Succession
-from evokm_node.learning.watch import Watch
+from evokm_node.learning.transitions import Transitions
+from evokm_node.learning.versions import Versions
 from evokm_node.node.status_text import condition, describe
 from evokm_node.simulation.robot import DAMAGES, HEALTHY, NOISE, Robot
 from live import feed
@@ -31,8 +31,8 @@ POISON = 620  # the number of the row that the learner fails on
 STAGES = {  # each function, and where its arguments have the rows
     "reading": (Stamps, "mended", lambda self, rows: rows),
     "scoring": (Scored, "by", lambda model, layout, rows: rows),
-    "after the verdict": (Watch, "_release", lambda self, count: self.held.rows),
-    "learning": (OnlineModel, "learn", lambda self, layout, rows, most: rows),
+    "after the verdict": (InnovationBuffer, "release", lambda self, *_: self.held.rows),
+    "learning": (Knowledge, "learn", lambda self, rows: rows),
 }
 
 
@@ -95,7 +95,7 @@ def test_rows_that_fail_only_at_a_start_do_not_stop_it(tmp_path, monkeypatch, ro
 def test_a_learner_that_fails_on_every_row_keeps_its_model(tmp_path, monkeypatch, robot):
     mapping = Mapping(tmp_path / "m").feed(*robot.move(600))
     answer = mapping.effects.model.predict(X)
-    monkeypatch.setattr(Course, "judge", lambda self: 1 / 0)
+    monkeypatch.setattr(SamplePipeline, "step", lambda self: 1 / 0)
     status = mapping.feed(*robot.move(1500)).service.status()
     assert not status["busy"] and status["dropped"]["internal_error"] >= 1500
     assert len(errors(mapping)) == 1 and len([*mapping.store.path.glob("set-aside/*")]) == 20
@@ -104,7 +104,7 @@ def test_a_learner_that_fails_on_every_row_keeps_its_model(tmp_path, monkeypatch
 
 def test_a_model_of_nan_is_never_served_or_stored(tmp_path, monkeypatch, robot):
     mapping = Mapping(tmp_path / "m").feed(*robot.move(600))
-    answer, real = mapping.effects.model.predict(X), OnlineModel.learn
+    answer, real = mapping.effects.model.predict(X), Knowledge.learn
 
     def spoiling(self, *arguments):
         real(self, *arguments)
@@ -113,13 +113,13 @@ def test_a_model_of_nan_is_never_served_or_stored(tmp_path, monkeypatch, robot):
         head = dataclasses.replace(head, machine=machine)
         self.model = dataclasses.replace(self.model, heads=(head,))
 
-    monkeypatch.setattr(OnlineModel, "learn", spoiling)
+    monkeypatch.setattr(Knowledge, "learn", spoiling)
     for own in (mapping.feed(*robot.move(100)), mapping.killed(tmp_path / "again")):
         np.testing.assert_array_equal(own.effects.model.predict(X), answer)
         assert errors(own) and "damaged" not in str(own.events())
 
 
-@pytest.mark.parametrize(("owner", "name"), [(Retuning, "start"), (Succession, "promote")])
+@pytest.mark.parametrize(("owner", "name"), [(Searches, "start"), (Versions, "promote")])
 def test_a_search_that_fails_in_the_learner_is_given_up(tmp_path, monkeypatch, robot, owner, name):
     mapping = Mapping(tmp_path / "m")
     with monkeypatch.context() as patch:
@@ -133,15 +133,14 @@ def test_a_failure_after_a_return_leaves_the_other_context_as_it_was(tmp_path, m
     mapping = Mapping(tmp_path / "m").feed(*robot.move(2000))
     robot.damage = DAMAGES["slip"]
     mapping.feed(*robot.move(500))
-    robot.damage, real = HEALTHY, Changes.returned
+    robot.damage, real = HEALTHY, Knowledge.enter
 
     def spoiling(self, *arguments):
         real(self, *arguments)
-        online = self.bank.current.online
-        online.model = dataclasses.replace(online.model, noise=online.model.noise * np.nan)
+        self.model = dataclasses.replace(self.model, noise=self.model.noise * np.nan)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Changes, "returned", spoiling)
+        patch.setattr(Knowledge, "enter", spoiling)
         mapping.feed(*robot.move(100))
     again = mapping.killed(tmp_path / "again").feed(*robot.move(150))
     assert errors(again) and "damaged" not in str(again.events())
@@ -151,7 +150,7 @@ def test_a_failure_after_a_return_leaves_the_other_context_as_it_was(tmp_path, m
 def test_a_switch_that_fails_is_cancelled_and_costs_no_row(tmp_path, monkeypatch, robot):
     mapping = Mapping(tmp_path / "m", rate=50).feed(*robot.move(600))
     assert mapping.service.enter("full", 40.0)["pending"]
-    monkeypatch.setattr(Changes, "named", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(Transitions, "named", lambda *arguments: 1 / 0)
     status = mapping.feed(*robot.move(1500)).service.status()
     [event] = errors(mapping)
     assert "the switch to full is cancelled" in event["reason"] and not status["pending_contexts"]
@@ -163,15 +162,15 @@ def test_what_was_under_way_is_brought_to_its_end(tmp_path, monkeypatch, robot):
     x, y = robot.move(50)
     assert mapping.feed(x, y + 30 * NOISE).service.status()["state"] == "contact"
     with monkeypatch.context() as patch:
-        patch.setattr(Course, "judge", lambda self: 1 / 0)
+        patch.setattr(SamplePipeline, "step", lambda self: 1 / 0)
         mapping.feed(*robot.move(10))
     assert [e["event"] for e in mapping.events()[-2:]] == ["contact_ended", "internal_error"]
 
     mapping.service.command(Learner.retrain)
     outcome = dataclasses.replace(jobs.run(mapping.work(finish=False).effects.job), comparison=None)
-    mapping.feed(*robot.move(200), finish=False).service.finish(outcome)  # so it has to catch up
-    monkeypatch.setattr(OnlineModel, "learn", lambda *arguments: 1 / 0)
-    version = mapping.work().effects.model.version
+    mapping.service.finish(outcome)
+    monkeypatch.setattr(Knowledge, "learn", lambda *arguments: 1 / 0)
+    version = mapping.feed(*robot.move(50)).effects.model.version
     assert [e["version"] for e in mapping.events() if e["event"] == "promoted"][-1] == version
     assert mapping.service.journal.versions()[-1] == version
 
@@ -182,7 +181,7 @@ def test_a_checkpoint_that_does_not_load_gives_way_to_the_one_before(tmp_path, r
     mapping.feed(*robot.move(30))
     data = (path := mapping.store.segments()[-1]).read_bytes()
     checkpoint, end = archive.decode(data, own=True)
-    checkpoint["learner"]["contexts"][-1]["noise"]["slow"] -= 1e9  # no covariance any more
+    checkpoint["learner"]["noise"]["slow"] -= 1e9  # no covariance any more
     path.write_bytes(archive.encode(checkpoint) + data[end:])
     again = mapping.killed(tmp_path / "again").work()
     [damage] = (event for event in again.events() if event["event"] == "damaged")

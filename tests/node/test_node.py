@@ -129,6 +129,7 @@ def test_the_commands(trained, robot):
     client.command("pause")
     assert client.train(*robot.move(10))["reasons"] == {"paused": 10}
     client.command("resume")
+    client.command("load", name="first")
     assert feed(client, *robot.move(1500), batch=1500)["version"] > 1
     assert client.predict(X).y != first.y
 

@@ -148,7 +148,8 @@ class Life(RuleBasedStateMachine):
     @staticmethod
     def unaccounted(learner):
         memory = learner.memory()
-        kept = [*(context.window.rows for context in memory.contexts), *memory.unjudged]
+        archive = memory.knowledge.archive
+        kept = [*(archive.of(number).measured for number in [*archive.parts]), *memory.unjudged]
         numbers = np.concatenate(
             [rows[:, NUMBER] for rows in (*kept, memory.screen.rows, *memory.inbox)]
         )

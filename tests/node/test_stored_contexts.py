@@ -8,11 +8,11 @@ import pytest
 from evokm_node.files import archive
 from evokm_node.learning.learner import Learner
 from evokm_node.simulation.robot import Robot
-from storing import Mapping
+from storing import QUICK, Mapping
 
 
 def cell(folder, robot, count):
-    mapping = Mapping(folder)
+    mapping = Mapping(folder, tuning=QUICK | {"max_centres": 30})  # so that all models are as large
     for number in range(count):
         mapping.enter(f"part {number}").feed(*robot.move(300))
     return mapping

@@ -3,17 +3,17 @@
 import sys
 
 from evokm_node.cli import main
-from evokm_node.learning.online import OnlineModel
+from evokm_node.learning.knowledge import Knowledge
 from evokm_node.learning.rows import NUMBER
 
-real = OnlineModel.learn
+real = Knowledge.learn
 
 
-def learn(self, layout, rows, most_centres):
-    if rows[-1, NUMBER] >= 600:
+def learn(self, rows):
+    if (rows[:, NUMBER] >= 600).any():
         raise IndexError("injected")
-    return real(self, layout, rows, most_centres)
+    return real(self, rows)
 
 
-OnlineModel.learn = learn
+Knowledge.learn = learn
 sys.exit(main(sys.argv[4:]))

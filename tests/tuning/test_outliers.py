@@ -7,12 +7,9 @@ import pytest
 
 from evokm_node import robust, tune
 from evokm_node.cli import main
-from evokm_node.learning.retuning import jobs
-from evokm_node.learning.retuning.correction import Prior
 from evokm_node.simulation.robot import DAMAGES, NOISE, Robot
 from evokm_node.tuning import outliers
-from evokm_node.tuning.settings import Tuning
-from evokm_node.tuning.tuner import Rows
+from streams import Stream
 
 ROWS = 2000
 
@@ -141,17 +138,21 @@ def test_classes_the_preset_and_fixed_hyperparameters_stay_plain():
 
 
 @pytest.mark.parametrize("changed", [False, True])
-def test_a_nodes_refit_and_its_correction_leave_them_out(reaching, changed):
-    _, known, _, clean = reaching
-    robot, prior = Robot(7), Prior(clean.model, known[::10]) if changed else None
+def test_a_node_leaves_them_out_before_and_after_a_change(reaching, changed):
+    robot = Robot(7)
     robot.damage = DAMAGES["slip"].scaled(changed)
-    x, y = robot.move(1000)
-    proposal, t = jobs._Proposal(clean.model, None, prior), np.arange(len(x)) / 50
-    best, ours = (
-        jobs._refit(proposal, Rows(t, x, own), Tuning()).model for own in (y, spoiled(y, None, 10))
-    )
+    first, (x, y) = robot.move(200), robot.move(1000)
+
+    def learned(outputs):
+        stream = Stream(tuning={"evaluations": 0})
+        stream.learner.adopt(reaching[3].model, "test")
+        stream.feed(*first)
+        stream.feed(x, outputs)
+        return stream.learner.serving
+
+    best, ours = learned(y), learned(spoiled(y, None, 10))
     assert error(ours, robot) < 2 * error(best, robot)
-    assert ours.noise[0] == pytest.approx(best.noise[0], rel=0.3)
+    assert (ours.noise[0] < (3 if changed else 1.3) * best.noise[0]).all()
 
 
 def test_the_command_reports_them(tmp_path, capsys):

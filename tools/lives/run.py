@@ -204,7 +204,9 @@ class Run:
 
     def _search(self, job: jobs.Job) -> None:
         weights = [head.machine.weights for head in job.champion.heads] if job.champion else []
-        key = hashlib.sha256(pickle.dumps([job.tuning.seed, *map(bytes, [job.rows, *weights])]))
+        key = hashlib.sha256(
+            pickle.dumps([job.tuning.seed, *map(bytes, [job.problem.blocks.rows, *weights])])
+        )
         try:
             outcome = self._outcomes.get(key.digest()) or jobs.run(job)
         except Exception as error:
@@ -220,8 +222,9 @@ class Run:
         if self._model:
             self.seen.models.append((self._now, self._model))
         self.seen.wear.append((self._now, self._service.status()["wear"]))
-        contexts = self._service.read(Learner.memory).contexts
-        numbers = [context.window.rows[:, NUMBER] for context in contexts if context.online]
+        known = self._service.read(lambda learner: learner.knowledge)
+        contexts = known.contexts if known.model else ()
+        numbers = [known.archive.of(own.number).measured[:, NUMBER] for own in contexts]
         rows = np.array(self.seen.samples, int)[np.concatenate([[], *numbers]).astype(int)]
         # A mishap's rows may be kept until it is clear what they were.
         ends = [0 if mishap.kind == "outliers" else mishap.end for mishap in life.mishaps]

@@ -1,72 +1,94 @@
 """The evidence for y = f(x) + B(x) δ + noise, with a Gaussian prior on δ of unknown size.
 
-It is a Bayesian linear regression on a few frames, each of which is the mean of some rows.
+It is a Bayesian linear regression on a few frames, each of which is the mean of some rows. The
+model's own doubt is a part of the noise, and is as smooth as its posterior says.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import copy
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from evokm_node.arrays import Array, spaced
+from evokm_node.cholesky import inverse_factor_anyway
 from evokm_node.learning.constants import CALM, CORRELATION
-from evokm_node.learning.diagnosis.noise import Density, Scored
+from evokm_node.learning.diagnosis.noise import MISFIT, Density, Scored
 from evokm_node.learning.rows import Layout
 from evokm_node.machines.model import Model
+from evokm_node.regression import log_determinant
 
-VALUES, COLUMNS, EACH = 200, 32, 4  # the most that are weighed, of so many outputs; a frame's rows
-FRAMES = 32  # the most, unless the rows cover more correlation times
+VALUES, FRAMES, EACH = 200, 32, 4  # the most that are weighed, the most frames, and a frame's rows
 LEFT = 0.03  # of an error: what even its true cause leaves unexplained, since no model is exact
 SCALES = 10.0 ** np.arange(-3.5, 4.1, 0.5)  # of a prior's deviation
-USUAL = 10.0**0.5  # up to which they are equally likely. No error is too large to be explained.
+USUAL = np.minimum(1, 10.0**0.5 / SCALES)  # their prior. No error is too large to be explained.
 
 
-@dataclass(frozen=True, eq=False)
-class Fit:
+class Fit(NamedTuple):
     evidence: float  # a logarithm, on one scale for all fits to the same frames
     scale: float  # the likeliest
-    mean: Array  # of δ, where the features were given
-    covariance: Array
-    misfit: float = 1.0  # the variance that it leaves, over the noise's
+    residuals: Array  # (N,): of the frames, which it has had to explain
+    covariance: Array | float  # (N, N): that it adds to theirs
+    mean: Array = np.empty(0)  # of δ, where the columns were given
+    root: Array = np.empty((0, 0))
 
 
 class Frames:
-    """Of rows with these clocks, which have erred within `during`. The others lead in and out."""
+    """`table` has the rows' clock, their seconds of motion, and then the rows.
+
+    The `edges` on the clock divide it into parts, of which the first leads in to an error.
+    """
 
     def __init__(
-        self, model: Model, layout: Layout, noise: Density, table: Array, during: slice
+        self, model: Model, layout: Layout, noise: Density, table: Array, edges: list[float]
     ) -> None:
-        """`table` has the rows' seconds, their seconds of motion, and then the rows."""
         self.model, self.layout, self.noise = model, layout, noise
-        parts = np.split(np.arange(len(table)), [during.start, during.stop])
-        count, most = int(np.clip(VALUES // len(model.outputs.owner), 8, FRAMES)), COLUMNS
-        unlike = min(int(np.ptp(table[during, 0]) / CORRELATION), VALUES)
-        if unlike > FRAMES:  # more frames tell more
-            count, most = unlike, VALUES // unlike
-        ends = [min(len(own), 1 + count // 8) for own in parts[::2]]
-        shares = ends[0], count - sum(ends), ends[1]
-        frames = [_framed(own, n, table[:, 0]) for own, n in zip(parts, shares, strict=True)]
-        sizes = [len(frame) for own in frames for frame in own]
-        picked = [np.concatenate([parts[0][:0], *own]) for own in frames]
-        self._frame = np.repeat(np.arange(len(sizes)), sizes)
-        self._mean = np.eye(len(sizes))[:, self._frame] / np.c_[sizes]
-        self.part = np.repeat([-1, 0, 1], [*map(len, picked)])  # before, during or after the error
-        table = table[np.concatenate(picked)]
-        self.clock, self._motion, self.rows = table[:, 0], table[:, 1], table[:, 2:]
-        self.scored, self.x = Scored.by(model, layout, self.rows), layout.x(self.rows)
-        erring = self.scored[self.part == 0]
-        self.sizes = np.sqrt((erring.z**2).mean(0)) / noise.scale
-        self.columns = np.argsort(-self.sizes)[:most]  # the most erring first
-        self.novel = bool(erring.novel[:, self.columns[0]].mean() > 0.5)
-        self._left = LEFT**2 * (erring.residuals**2).mean(0) * (self.part == 0)[:, None]
-        self.std = self.deviation(self.scored)
-        covariance = noise.covariance(self._mean, self._motion, self.columns)
-        self._whitener = np.linalg.inv(np.linalg.cholesky(covariance))
+        lead, *parts = np.split(np.arange(len(table)), np.searchsorted(table[:, 0], edges))
+        seconds, outputs = np.ptp(table[:, 0]), len(model.outputs.owner)
+        count = int(np.clip(VALUES // outputs, 8, max(FRAMES, seconds / CORRELATION)))
+        sizes = np.sqrt([len(part) for part in parts])
+        shares = [1 + count // 8, *np.ceil(0.85 * count * sizes / sizes.sum()).astype(int)]
+        pairs = zip([lead, *parts], shares, strict=True)
+        frames = [frame for part, share in pairs for frame in _framed(part, share, table[:, 0])]
+        self._frame = np.repeat(np.arange(len(frames)), [*map(len, frames)])
+        self._mean = np.eye(len(frames))[:, self._frame] / np.c_[[*map(len, frames)]]
+        table = table[np.concatenate(frames)]
+        self.clock, self.rows, self.x = table[:, 0], table[:, 2:], layout.x(table[:, 2:])
+        self.scored, self.erring = Scored.by(model, layout, self.rows), self.clock >= edges[0]
+        self.sizes = np.sqrt((self.scored.z[self.erring] ** 2).mean(0)) / noise.scale
+        self.novelty = float(self.scored.novel[self.erring].any(1).mean())
+        self.columns = np.argsort(-self.sizes)[:FRAMES]  # the most erring first
+        left = LEFT**2 * (self.scored.residuals[self.erring] ** 2).mean(0) * self.erring[:, None]
+        doubt = MISFIT * (self.scored.variance - model.noise[0])
+        self._std = np.sqrt(model.noise[0] + self.scored.sticking + doubt + left + 1e-100)
+        self._noise = noise.covariance(self._mean, table[:, 1], self.columns)
+        self.doubt = self.doubt_of(model, np.ones(len(table)))
+        self._use(self.framed(self.scored.residuals[..., None])[:, 0], self._noise + self.doubt)
 
-    def deviation(self, scored: Scored) -> Array:
-        return np.asarray(np.sqrt(scored.std**2 + scored.sticking + self._left))
+    def _use(self, residuals: Array, covariance: Array) -> Frames:
+        self._residuals, self._covariance = residuals, covariance
+        self._whitener = inverse_factor_anyway(covariance)
+        return self
+
+    def given(self, fit: Fit) -> Frames:
+        """For a further explanation, beside this one."""
+        return copy.copy(self)._use(fit.residuals, self._covariance + fit.covariance)
+
+    def under(self, other: Model, share: Array) -> Frames:
+        """With the doubt of another model where its share (n,) is 1."""
+        doubt = self.doubt_of(self.model, 1 - share) + self.doubt_of(other, share)
+        return copy.copy(self)._use(self._residuals, self._noise + doubt)
+
+    def doubt_of(self, model: Model, share: Array) -> Array:
+        z, unit = model.inputs.encode(self.x), model.outputs.scale / self.model.outputs.scale
+        share = share / np.where(self.scored.novel.any(1), 1, max(1, model.doubt) ** 0.5)
+        own = {c: h for h in model.heads for c in h.columns.tolist() if c in self.columns}
+        each = {head: head.machine.covariance(z) for head in {*own.values()}}
+        return self.gram(
+            {c: each[h] * model.noise[1, c] * unit[c] ** 2 for c, h in own.items()}, share
+        )
 
     @cached_property
     def courses(self) -> Array:
@@ -76,74 +98,59 @@ class Frames:
         values, vectors = np.linalg.eigh((1 + apart) * np.exp(-apart) + 1)
         return np.asarray((vectors * np.sqrt(values.clip(0)))[self._frame][:, values > 1e-3])
 
-    def framed(self, features: Array) -> Array:
-        """(frames × columns, k), from (rows, f, k) in the outputs' standardised units."""
-        own = (features / self.std[..., None])[:, self.columns]
+    def framed(self, columns: Array) -> Array:
+        """(N, k) for N frames × outputs, from (rows, f, k) in the outputs' standardised units."""
+        own = (columns / self._std[..., None])[:, self.columns]
         return np.asarray(self._mean @ own.reshape(len(own), -1)).reshape(-1, own.shape[2])
 
-    def gram(self, features: list[Array], shared: int = 0) -> Array:
-        """For each column's (rows, k), of which the first so many have weights in common."""
-        own = [self._mean @ (features[c] / self.std[:, [c]]) for c in self.columns]
-        gram = np.zeros((len(self._mean), len(own)) * 2)
-        for place, part in enumerate(own):
-            gram[:, place, :, place] = part[:, shared:] @ part[:, shared:].T
-        common = np.stack([part[:, :shared] for part in own], axis=1).reshape(
-            gram[..., 0, 0].size, -1
-        )
-        return np.asarray(gram.reshape(len(common), -1) + common @ common.T)
+    def gram(self, covariances: dict[int, Array], share: Array) -> Array:
+        """(N, N), for outputs that are independent, and each have this covariance over the rows."""
+        gram = np.zeros((len(self._mean), len(self.columns)) * 2)
+        for place, c in enumerate(self.columns.tolist()):
+            mean = self._mean * (share / self._std[:, c])
+            gram[:, place, :, place] = mean @ covariances[c] @ mean.T
+        return gram.reshape(gram[..., 0, 0].size, -1)
 
-    def fit(self, features: Array, residuals: Array | None = None) -> Fit:
-        """For B (rows, f, k), scaled so that δ is at most a few times 1."""
-        b, r = self._whitener @ self.framed(features), self._white(residuals)
+    def plain(self, effect: Array) -> Fit:
+        """For an effect (rows, f) with no free parameter."""
+        residuals = self._residuals - self.framed(effect[..., None])[:, 0]
+        none = np.zeros(1)
+        return Fit(*self._integrated(none, none, self._whitener @ residuals)[:2], residuals, 0.0)
+
+    def fit(self, columns: Array, effect: Array | None = None) -> Fit:
+        """For B (rows, f, k), scaled so that δ is at most a few times 1, beside a known effect."""
+        residuals = self._residuals if effect is None else self.plain(effect).residuals
+        b, r = self._whitener @ (framed := self.framed(columns)), self._whitener @ residuals
         values, vectors = np.linalg.eigh(b.T @ b)
         moments = vectors.T @ (b.T @ r)
-        evidence, scale, left = self._integrated(values, moments**2, r, SCALES, 0.0)
+        evidence, scale, left = self._integrated(values, moments**2, r)
         shrink = 1 / (values.clip(0) + scale**-2)
-        return Fit(
-            evidence,
-            scale,
-            vectors @ (shrink * moments),
-            left * (vectors * shrink) @ vectors.T,
-            left,
+        delta = vectors @ (shrink * moments), vectors * np.sqrt(left * shrink)
+        return Fit(evidence, scale, residuals, scale**2 * framed @ framed.T, *delta)
+
+    def fit_gram(self, gram: Array, odds: Array = USUAL) -> Fit:
+        """For B Bᵀ, and these prior odds of its `SCALES`."""
+        values, vectors = np.linalg.eigh(self._whitener @ gram @ self._whitener.T)
+        r = self._whitener @ self._residuals
+        evidence, scale, _ = self._integrated(
+            values, values.clip(0) * (vectors.T @ r) ** 2, r, odds
         )
-
-    def fit_gram(
-        self, gram: Array, residuals: Array | None = None, scales: Array = SCALES, tail: float = 0.0
-    ) -> Fit:
-        """For B Bᵀ. The scales' prior falls as their power of −`tail`."""
-        whitened = self._whitener @ gram @ self._whitener.T
-        return self._fitted(*np.linalg.eigh(whitened), self._white(residuals), scales, tail)
-
-    def plain(self, residuals: Array, std: Array) -> float:
-        """The evidence for no B at all, for residuals that may have a wider deviation."""
-        ratio = (self._mean @ (std / self.std)[:, self.columns]).clip(1).ravel()
-        r = self._whitener @ (self.framed(residuals[..., None])[:, 0] / ratio)
-        return float(self.noise.log(r @ r, len(r)) - np.log(ratio).sum())
-
-    def _white(self, residuals: Array | None) -> Array:
-        own = self.scored.residuals if residuals is None else residuals
-        return np.asarray(self._whitener @ self.framed(own[..., None])[:, 0])
-
-    def _fitted(self, values: Array, vectors: Array, r: Array, scales: Array, tail: float) -> Fit:
-        squares = values.clip(0) * (vectors.T @ r) ** 2
-        evidence, scale, _ = self._integrated(values, squares, r, scales, tail)
-        return Fit(evidence, scale, np.empty(0), np.empty((0, 0)))
+        return Fit(evidence, scale, self._residuals, scale**2 * gram)
 
     def _integrated(
-        self, values: Array, squares: Array, r: Array, scales: Array, tail: float
+        self, values: Array, squares: Array, r: Array, odds: Array = USUAL
     ) -> tuple[float, float, float]:
         """The evidence, the likeliest scale, and the noise's variance under that."""
-        growth = 1 + np.outer(scales**2, values.clip(0))
-        left = np.maximum(r @ r - scales**2 * (squares / growth).sum(1), 0)
-        odds = scales**-tail if tail else np.minimum(1, USUAL / scales)
-        prior = np.log(odds / odds.sum())
-        each = self.noise.log(left, len(r)) - np.log(growth).sum(1) / 2 + prior
+        growth = 1 + np.outer(SCALES**2, values.clip(0))
+        left = np.maximum(r @ r - SCALES**2 * (squares / growth).sum(1), 0)
+        volume = np.log(growth).sum(1) + log_determinant(self._whitener)
+        each = self.noise.log(left, len(r)) - volume / 2 + np.log(odds / odds.sum())
         best = int(each.argmax())
-        return float(np.logaddexp.reduce(each)), float(scales[best]), max(1.0, left[best] / len(r))
+        return float(np.logaddexp.reduce(each)), float(SCALES[best]), max(1.0, left[best] / len(r))
 
 
 def _framed(rows: Array, count: int, clock: Array) -> list[Array]:
     """Up to so many frames. Each is brief, since a mean over a whole move would cancel out."""
     parts = np.array_split(rows, min(count, -(-len(rows) // 2))) if len(rows) else []
-    brief = (own[clock[own] >= clock[own[-1]] - CALM] for own in parts)
-    return [own[spaced(len(own), EACH)] for own in brief]
+    brief = (part[clock[part] >= clock[part[-1]] - CALM] for part in parts)
+    return [part[spaced(len(part), EACH)] for part in brief]

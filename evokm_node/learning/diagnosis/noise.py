@@ -14,26 +14,24 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.kernels.physics import Chain
 from evokm_node.learning.constants import CORRELATION, EVIDENCE, MEMORY, NORMAL
-from evokm_node.learning.rows import Layout
+from evokm_node.learning.rows import Layout, Table
 from evokm_node.machines.model import MARGIN, Model
 
 if TYPE_CHECKING:
-    from evokm_node.learning.diagnosis.trail import Trail
+    from evokm_node.learning.diagnosis.innovations import Innovations
 
 FREEDOM = 30.0  # of the t, once as many seconds have been seen
 OWN_LEVERAGE = 1 / 6  # that of a model's own rows, as a share of the most that is familiar
 OUTSIDE = (0.1, 1.0)  # of an input's range: so far beyond it the variance doubles, or a chain's
 MISFIT = 0.1  # of the variance: so much may be the model's error, whatever the rows have shown
-WIDEST = 4.0  # times the model's own variance. Or slow wear would pass for noise.
-PROVEN, SETBACK = 15.0, 5.0  # seconds that prove a model, and that one novel second costs
+TESTED, NOVEL = 2.0, 1 / 8  # seconds of rows that test a model, and what a novel second counts
 SIZES = 3.0 ** np.arange(1, 8)  # that an unexplained error may have, over the noise
 
 
 @dataclass(frozen=True, eq=False)
-class Scored:
+class Scored(Table):
     """Rows, with a model's errors on each of its f output columns. All are standardised."""
 
-    rows: Array
     scores: Array  # (n, f)
     residuals: Array  # (n, f): measured minus predicted
     variance: Array  # (n, f): as the model was fitted
@@ -41,9 +39,6 @@ class Scored:
     std: Array  # (n, f): the widest plausible one, without that
     z: Array  # (n, f): the residuals beyond friction, over `std`
     novel: Array  # (n, f): the model has few rows like this one
-
-    def __getitem__(self, rows: slice | Array) -> Scored:
-        return Scored(*(values[rows] for values in vars(self).values()))
 
     @classmethod
     def by(cls, model: Model, layout: Layout, rows: Array) -> Scored:
@@ -67,55 +62,56 @@ class Scored:
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """Fading means over a context's healthy rows."""
+    """Fading means over the rows that were learned."""
 
     rowwise: Array  # (f,): of z²
     slow: Array  # (f, f): of the products of the smoothed z
     widths: Array  # (f,): the factor on the model's variance that `std` is served with
-    seconds: float = 0.0  # for which its model is known to have been good
+    seconds: float = 0.0  # of rows that were predicted well, in places that the model knew
     weight: float = 1.0  # the seconds that the means rest on
-    proven: float = 0.0  # seconds since the model last met places that it did not know
 
     @classmethod
     def of(cls, columns: int, seconds: float = 0.0) -> Noise:
-        return cls(np.ones(columns), np.eye(columns), np.ones(columns), seconds, 1.0, seconds)
+        return cls(np.ones(columns), np.eye(columns), np.ones(columns), seconds)
 
-    def updated(self, trail: Trail, novel: float) -> Noise:
-        """Outliers are clipped (Huber). `novel` of its seconds lay where the model has few rows."""
-        z, smooth, steps = trail.z, trail.smooth, trail.steps * trail.moving
+    @property
+    def tested(self) -> bool:
+        """Whether the model has predicted enough rows for its errors to mean something."""
+        return self.seconds >= TESTED
+
+    def updated(self, rows: Innovations) -> Noise:
+        """Outliers are clipped (Huber)."""
+        steps = rows.steps * rows.moving
         # Where friction may hide any error, a row says nothing, and the old means stand in for it.
-        hidden = steps @ (1 - trail.telling)
+        hidden = steps @ (1 - rows.telling)
         seconds, most = float(steps.sum()), (NORMAL + 1) * np.sqrt(self.rowwise.clip(1))
-        z, smooth = np.clip([z, smooth], -most, most)
+        z, smooth = np.clip([rows.z, rows.smooth], -most, most)
 
         def mean(old: Array, new: Array, memory: float) -> Array:
             past = min(self.weight, memory)
             return np.asarray((past * old + new) / (past + seconds))
 
-        good = seconds * (self.rowwise.max() < WIDEST)
-        sizes = np.minimum(trail.sizes, (NORMAL + 1) ** 2 * self.widths) * trail.telling
+        right = (np.abs(rows.z) < NORMAL).all(1)
+        sizes = np.minimum(rows.sizes, (NORMAL + 1) ** 2 * self.widths) * rows.telling
         slow = (steps * smooth.T) @ smooth + np.sqrt(np.outer(hidden, hidden)) * self.slow
         return Noise(
             mean(self.rowwise, steps @ z**2 + hidden * self.rowwise, MEMORY),
             mean(self.slow, slow, MEMORY),
             mean(self.widths, steps @ sizes + hidden * self.widths, MEMORY / 4).clip(1 / 16, 100),
-            self.seconds + seconds,
+            self.seconds + float(steps @ (np.where(rows.novel, NOVEL, 1) * right)),
             self.weight + seconds,
-            float(np.clip(self.proven + good - SETBACK * novel, 0, 2 * PROVEN)),
         )
 
-    def succeeded(self) -> Noise:
-        """For a new model, which has not the old one's gross errors."""
-        fresh = Noise.of(len(self.widths))
-        like = self if self.rowwise.max() < WIDEST else fresh
-        return Noise(like.rowwise, like.slow, fresh.widths, self.seconds, like.weight, self.proven)
+    def renewed(self) -> Noise:
+        """For a model that has not the old one's errors: none is larger than its own variance."""
+        shrink = self.rowwise.clip(1) ** -0.5
+        rowwise, slow = self.rowwise * shrink**2, self.slow * np.outer(shrink, shrink)
+        return Noise(rowwise, slow, np.ones(len(shrink)), self.seconds, min(self.weight, TESTED))
 
-    def tested(self, tolerance: float, widest: float = WIDEST) -> Density:
-        widest = widest if self.proven >= PROVEN else np.inf
-        shrink = tolerance * np.sqrt(np.minimum(1, widest / (self.rowwise + 1e-100)))
+    def density(self, tolerance: float) -> Density:
         slow = self.slow + MISFIT * np.diag(self.rowwise.clip(1))
-        white = np.maximum(self.rowwise - np.diag(self.slow), MISFIT) * shrink**2
-        return Density(white, slow * np.outer(shrink, shrink), min(FREEDOM, 2 + self.seconds))
+        white = np.maximum(self.rowwise - np.diag(self.slow), MISFIT)
+        return Density(white * tolerance**2, slow * tolerance**2, min(FREEDOM, 2 + self.seconds))
 
 
 class Density:
@@ -140,11 +136,8 @@ class Density:
 
     def rarity(self, smooth: Array) -> Array:
         """(n,): −log of the chance that noise is as large, by the F distribution's leading term."""
-        ratio, a, b = (
-            ((smooth @ self._whitener) ** 2).sum(1) / self.freedom,
-            self.freedom / 2,
-            len(self.slow) / 2,
-        )
+        ratio = ((smooth @ self._whitener) ** 2).sum(1) / self.freedom
+        a, b = self.freedom / 2, len(self.slow) / 2
         beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
         tail = a * np.log1p(ratio) + (b - 1) * np.log1p(1 / (ratio + 1e-100)) + math.log(a) + beta
         return np.asarray(tail * (ratio > 4 * b / self.freedom))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.features.pipeline import Pipeline
 from evokm_node.features.stream import TrainingStream
+from evokm_node.learning.archive import Archive
 from evokm_node.learning.constants import MIN_ROWS, STEP
 from evokm_node.learning.events import Trouble
 from evokm_node.learning.readings.faults import Faults
@@ -18,7 +18,6 @@ from evokm_node.learning.readings.habits import REACH
 from evokm_node.learning.readings.screen import WARM_UP, Mark, ReadingFilter
 from evokm_node.learning.readings.stamps import Stamps
 from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout, Queue
-from evokm_node.learning.window import Window
 
 
 class SampleFilter:
@@ -97,25 +96,28 @@ class SampleFilter:
         found = np.isin(np.arange(len(other.delays)), np.concatenate(unknown))
         return own.with_delays(np.where(found, other.delays, given.delays))
 
-    def use(self, pipeline: Pipeline, windows: Sequence[Window]) -> int:
-        """For these windows' rows, the waiting ones and all later ones. Returns the rows lost."""
+    def use(self, pipeline: Pipeline, archive: Archive) -> int:
+        """For the archive's rows, the waiting ones and all later ones. Returns the rows lost."""
         old, self.stream.pipeline, layout = self.pipeline, pipeline, self._layout
 
-        def redone(rows: Array) -> Array:
+        def redone(rows: Array) -> tuple[Array, Array]:
             if (old.dead, old.held) != (pipeline.dead, pipeline.held) and len(rows):
-                rows = layout.undone(rows, old)
-                x, whole = pipeline(
-                    rows[:, TIME], layout.x(rows)[:, : len(layout.measured)], layout.periods
-                )
-                return np.hstack([rows[:, :2], x, rows[:, -len(layout.outputs) :]])[whole]
-            rows, covered = layout.shifted(rows, np.subtract(pipeline.delays or 0, old.delays or 0))
-            return np.asarray(rows[covered])
+                x, y = np.hsplit(layout.undone(rows, old)[:, VALUES], [len(layout.measured)])
+                x, whole = pipeline(rows[:, TIME], x, layout.periods)
+                return np.hstack([rows[:, :2], x, y]), whole
+            return layout.shifted(rows, np.subtract(pipeline.delays or 0, old.delays or 0))
 
-        before = len(self.ready) + sum(map(len, windows))
-        self.ready.push(redone(self.ready.take(len(self.ready))))
-        for window in windows:
-            window.replace(redone(window.rows))
-        lost = before - len(self.ready) - sum(map(len, windows))
+        rows, whole = redone(self.ready.take(len(self.ready)))
+        self.ready.push(rows[whole])
+        lost = int((~whole).sum())
+        for context in [*archive.parts]:
+            blocks = archive.of(context)
+            rows = blocks.rows.copy()
+            whole = np.ones(len(blocks), bool)
+            own = blocks.rows[:, NUMBER] >= 0
+            rows[own], whole[own] = redone(rows[own])
+            archive.parts[context] = (dataclasses.replace(blocks, rows=rows)[whole],)
+            lost += int((blocks.is_measured & ~whole).sum())
         if not (pipeline.sources or pipeline.delays) and len(waiting := self.stream.waiting):
             self.ready.push(waiting)
             self.stream.done += len(waiting)

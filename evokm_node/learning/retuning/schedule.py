@@ -1,51 +1,58 @@
-"""When a context's next job is due. Decided by counts of rows, never by the clock."""
+"""When the next search is due. Decided by counts of rows, never by the clock."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from evokm_node.learning.constants import CORNER_ROWS, FIRST_BATCH
 from evokm_node.learning.events import Reason
 
 GROWTH, MIN_WAIT = 0.7, 100  # a search follows when the rows have grown by this share, and count
 NOVEL = 0.1  # of the window: this many rows in new territory call for a search
-MAX_BACK_OFF = 8
+FIRST_BATCH = 500  # waiting rows that the first search takes too
+AFTER_DRIFT = 50, 500  # rows. The first search is prompt, and the second has seen enough of it.
+MAX_BACK_OFF = 64
 
 
 @dataclass
 class Schedule:
-    rows: int = 0  # learned in this context
-    copies: int = 0  # further rows, which were too near to one of those to be learned
-    last_search: int = 0  # in `rows` and `copies`
-    novel: int = 0  # since the last job
-    back_off: int = 1
-    novel_back_off: int = 1
+    rows: int = 0  # learned so far
+    last_search: int = 0  # `rows` at that time
+    last_drift: int | None = None  # `rows` at a drift that is yet to have both its searches
+    novel: int = 0  # rows since the last search
+    back_off: dict[str, int] = field(default_factory=dict)  # by reason; it is replaced, not changed
     owed: Reason | None = None  # why a search is owed, if one is
 
     def due(self, window: int, min_rows: int) -> Reason | None:
-        """Why a search is due, for a window that holds this many rows."""
-        if self.owed:
-            return self.owed
-        wait = max(MIN_WAIT, self.last_search * GROWTH) * self.back_off
-        if self.rows + self.copies >= (self.last_search + wait if self.last_search else min_rows):
-            return Reason.MORE_ROWS
-        # A model from elsewhere knows more than a few rows, which may be no more than a rest.
-        ripe = self.rows + self.copies >= min(self.last_search, FIRST_BATCH)
-        if ripe and self.novel >= max(1.5 * MIN_WAIT, NOVEL * window) * self.novel_back_off:
-            return Reason.NEW_TERRITORY
-        return None
+        """Why a search is due, for a context that holds this many rows."""
+        growth = max(MIN_WAIT, self.last_search * GROWTH) if self.last_search else min_rows
+        waits = {
+            Reason.MORE_ROWS: (self.rows - self.last_search) / growth,
+            Reason.NEW_TERRITORY: self.novel / max(1.5 * MIN_WAIT, NOVEL * window),
+        }
+        if self.last_drift is not None:
+            wait = AFTER_DRIFT[self.last_search > self.last_drift]
+            waits = {Reason.DRIFT: (self.rows - self.last_drift) / wait} | waits
+        ripe = (why for why, waited in waits.items() if waited >= self.back_off.get(why.value, 1))
+        return self.owed or next(ripe, None)
 
     def started(self) -> None:
-        self.novel, self.last_search, self.owed = 0, self.rows + self.copies, None
+        self.novel, self.last_search, self.owed = 0, self.rows, None
+        if self.rows >= (self.last_drift or 0) + AFTER_DRIFT[1]:
+            self.last_drift = None
+
+    def drifted(self) -> None:
+        if self.last_drift is None or self.last_search > self.last_drift:
+            self.last_drift, self.novel = self.rows, 0
 
     def finished(self, reason: Reason, gained: bool) -> None:
         """Searches that bring no gain come ever more seldom, once there are many rows."""
-        if gained:
-            self.back_off = self.novel_back_off = 1
-        elif reason is Reason.NEW_TERRITORY:
-            self.novel_back_off = min(2 * self.novel_back_off, MAX_BACK_OFF)
-        elif reason is Reason.MORE_ROWS and self.rows >= CORNER_ROWS:
-            self.back_off = min(2 * self.back_off, MAX_BACK_OFF)
+        factor = min(2 * self.back_off.get(reason.value, 1), MAX_BACK_OFF)
+        if gained or self.rows >= 2 * FIRST_BATCH:
+            self.back_off = {} if gained else self.back_off | {reason.value: factor}
+
+    def restart(self, rows: int) -> None:
+        """The searches so far have seen nothing of use."""
+        self.rows, self.last_search, self.back_off = rows, 0, {}
 
     def owe(self, reason: Reason | None) -> None:
         """Somebody may be waiting for a requested search, so no other reason replaces that."""
@@ -54,6 +61,6 @@ class Schedule:
 
     def undo(self, before: Schedule) -> None:
         """As if the job had not started. `before` is a copy from then."""
-        self.last_search = before.last_search
-        self.novel += before.novel
+        self.last_search, self.novel = before.last_search, self.novel + before.novel
+        self.last_drift = self.last_drift if before.last_drift is None else before.last_drift
         self.owe(before.owed)

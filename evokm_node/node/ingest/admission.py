@@ -71,7 +71,7 @@ class Admission:
             Trouble.OUT_OF_LIMITS: beyond,
         }
         bad = {kind: own for kind, own in found.items() if own.any() or self._learner.faulty(kind)}
-        if self._learner.paused:
+        if self._learner.counters.paused:
             rejected["paused"] += len(rows)
             rows = rows[:0]
         elif beyond.any():

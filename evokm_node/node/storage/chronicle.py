@@ -93,7 +93,8 @@ class Chronicle:
         return isinstance(event, events.Contact) and event.onset < self._contacts.get(event.kind, 0)
 
     def _count(self, changes: Counter[str]) -> None:
-        self._learner.recount(changes["faults"], changes["contacts"])
+        self._learner.counters.faults += changes["faults"]
+        self._learner.counters.contacts += changes["contacts"]
 
     def _enter(self, news: list[tuple[int, Event]]) -> list[Told]:
         for event in (event for _, event in news if self._repeats(event)):

@@ -12,7 +12,7 @@ from evokm_node.files.archive import DamagedError, Record
 from evokm_node.node.storage.store import Store
 
 SIZE = 1 << 20  # bytes of rows in a part, and from which a model is one
-_NEVER_CHANGED = ("rows", "anchors", "centres", "weights", "root")  # in place, these arrays
+_NEVER_CHANGED = ("rows", "clock", "labels", "centres", "weights", "root")  # in place, these arrays
 
 
 class Shelf:
@@ -42,19 +42,17 @@ class Shelf:
         inner: list[str] = []
         own = self._store.put_part(self._large(context, inner))
         label = context["name"] or context["number"]
-        return outline, {"parts": [own, *inner], "context": [label, len(context["rows"])]}
+        return outline, {"parts": [own, *inner], "context": [label, len(context["blocks"]["rows"])]}
 
     def _large(self, value: Any, names: list[str], key: str = "") -> Any:
         """The value, with {"parts": …} in place of each large thing in it. Adds to `names`."""
-        if (
-            isinstance(value, np.ndarray)
-            and key in ("rows", "inbox", "unjudged")
-            and value.nbytes > SIZE
-        ):
-            step = max(1, SIZE // value[0].nbytes)
-            chunks = (value[at : at + step] for at in range(0, len(value), step))
-            names += (own := [self._store.put_part({"rows": chunk}) for chunk in chunks])
-            return {"parts": own, "shape": value.shape}
+        table = value if key == "blocks" else {"rows": value}
+        if key in ("blocks", "inbox", "unjudged") and (rows := table["rows"]).nbytes > SIZE:
+            step = max(1, SIZE // rows[0].nbytes)
+            starts = range(0, len(rows), step)
+            chunks = ({name: own[at : at + step] for name, own in table.items()} for at in starts)
+            names += (own := [*map(self._store.put_part, chunks)])
+            return {"parts": own, "shape": rows.shape} | {"columns": [*table][1:]}
         if isinstance(value, dict) and value.get("kind") == "model":
             if sum(h["root"].nbytes + h["centres"].nbytes for h in value["heads"]) <= SIZE:
                 return value
@@ -118,7 +116,9 @@ def unshelve(value: Any, read: Callable[[str], Record | None], lost: Losses) -> 
         return records[0]
     rows = np.vstack([np.empty((0, value["shape"][1])), *(own["rows"] for own in records)])
     lost.rows += value["shape"][0] - len(rows)
-    return rows
+    columns = value.get("columns", ())
+    further = {key: np.concatenate([[], *(own[key] for own in records)]) for key in columns}
+    return {"rows": rows} | further if further else rows
 
 
 def _context(reference: Record, read: Callable[[str], Record | None], lost: Losses) -> Any:

@@ -1,4 +1,4 @@
-"""A learner's counts, and what it has to tell."""
+"""A learner's counts, and the events that it has yet to hand over."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from evokm_node.machines.coding import Label
 
 
 @dataclass
-class Tally:
-    """Its counts outlive a reset, so that no number is given out twice."""
+class Counters:
+    """They outlive a reset, so that no number is given out twice."""
 
     labels: list[list[Label]]  # each output's text labels; its rows hold indices into them
     last_version: int = 0
@@ -31,20 +31,21 @@ class Tally:
     orphans: list[int] = field(default_factory=list)  # the last versions of forgotten contexts
     paused: bool = False
     pinned: bool = False
-    bound: bool = False  # the robot names its contexts, so no rows go to another
+    commanded: bool = False  # the robot names its contexts, so no rows go to another
     stamps: tuple[float, ...] = ()  # of the last three rows
     began: float = math.nan  # the earliest stamp at which the serving context may have begun
     switches: tuple[Switch, ...] = ()  # that wait for the rows to reach their stamps
     late: Switch | None = None  # the last one, while rows from before it may still come
     news: list[tuple[int, Event]] = field(default_factory=list)  # each with `seen` as it was then
 
-    def tell(self, event: Event) -> None:
-        self.news.append((self.seen, event))
-        self.faults += isinstance(event, Fault)
-        self.drifts += isinstance(event, Drift)
-        if isinstance(event, InternalError):
-            self.internal_errors += 1
-            self.last_error = self.seen, event.reason
+    def emit(self, *events: Event) -> None:
+        for event in events:
+            self.news.append((self.seen, event))
+            self.faults += isinstance(event, Fault)
+            self.drifts += isinstance(event, Drift)
+            if isinstance(event, InternalError):
+                self.internal_errors += 1
+                self.last_error = self.seen, event.reason
 
     @property
     def newest(self) -> float:
@@ -65,5 +66,5 @@ class Tally:
         first, self.switches = self.switches[0], self.switches[1:]
         return first
 
-    def copy(self) -> Tally:
+    def copy(self) -> Counters:
         return replace(self, dropped=self.dropped.copy(), news=self.news.copy())
