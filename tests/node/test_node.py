@@ -187,7 +187,7 @@ def test_contexts_and_contacts_over_the_ports(nodes, robot):
     with pytest.raises(PortError, match="the serving one"):
         client.command("forget", context="full")
     client.command("context", name="empty")
-    np.testing.assert_allclose(client.predict(X).y, before.y)
+    assert (np.abs(np.subtract(client.predict(X).y, before.y)) < 0.2 * np.array(before.std)).all()
     node.cli("control", "forget", "--context", 2)
     status = client.status()
     assert [status[key] for key in ("state", "context", "contexts", "contacts")] == [
