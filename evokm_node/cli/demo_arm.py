@@ -91,19 +91,18 @@ class Story:
 
     def _wear(self) -> dict[str, Any]:
         self._say(f"\nThe {WORN}'s dry friction grows by {WEAR} N·m an hour, for {WEARING} s.")
-        began, noticed = self._time, 0.0
+        began = self._time
         while self._time < began + WEARING:
             size = WEAR * (self._time - began) / 3600
             self._twin.worn = size * (np.array(JOINTS) == WORN)
             if any(own["event"] == "drift" for own in self._ask(worn=self._twin.worn, seconds=1)):
-                self._line(f"in truth it has grown by {(noticed := size):.2f} N·m in all")
+                self._line(f"in truth it has grown by {size:.2f} N·m so far")
         wear = self._node.status()["wear"]
         for own in (own for own in wear if "trend" in own):
             text = "wear in all: {cause} in {channel}, {size:+.2f}, now {trend:+.0f} an hour"
             self._line(text.format_map(own))
-        if not wear:
-            self._line(f"the node reports no wear, and in truth it is {size:.2f} N·m")
-        return {"worn": noticed, "wear": wear, "error_worn": self._measure()}
+        self._line("the node reports no wear; " * (not wear) + f"in truth it is {size:.2f} N·m")
+        return {"worn": size, "wear": wear, "error_worn": self._measure()}
 
     def _ask(self, **command: Any) -> list[Message]:
         """Has the robot do that, and tells what the node made of it."""

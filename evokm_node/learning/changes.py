@@ -77,9 +77,8 @@ class Change:
         times, size = np.union1d(self.times, more.times), (self.size or 0) + (more.size or 0)
         shares = sum(change.share(times) * (change.size or 0) / size for change in (self, more))
         profile: dict[str, Any] = {"times": (*times,), "shares": (*np.asarray(shares),)}
-        return replace(
-            self, **profile, size=size, trend=more.trend or self.trend, std=None, delta=None
-        )
+        trend = 3600 * (more.size or 0) / max(1.0, more.times[-1] - self.times[-1])
+        return replace(self, **profile, size=size, trend=trend, std=None, delta=None)
 
     def pruned(self, clock: Array) -> Change:
         """With only the knots that rows at these times depend on, and the last two."""

@@ -308,6 +308,7 @@ class Learner:
         self._searches.use(wanted)
         versions.rolled_back_to, versions.promoted = memory.rolled_back_to, memory.promoted
         versions.serving = memory.serving and dataclasses.replace(memory.serving, pipeline=wanted)
+        self._pipeline.detector.buffer.resume()
         if versions.stale:
             versions.follow()
 

@@ -24,18 +24,15 @@ def test_the_demo_tells_the_story():
 
 
 @pytest.mark.slow
-def test_the_demo_tells_the_story_of_an_arm(known_to_fail):
+def test_the_demo_tells_the_story_of_an_arm():
     figures = json.loads(evokm("demo", "--arm", "--json").stdout)
     assert figures["seconds_to_ready"] < 61 and figures["error_ready"] < 0.16  # twice the noise
     assert figures["masses"] == pytest.approx([1.5, 0.5, 0], abs=0.1)
     assert figures["forces"] == pytest.approx([20], rel=0.2)
     [wear] = figures["wear"]
     assert (wear["cause"], wear["channel"]) == ("friction", "elbow_torque")
-    # What it has learned between two reports is missing from their sum, which is 0.57 of the truth.
-    assert 0.5 < wear["size"] / figures["worn"] < 1.3 and 9 < wear["trend"] < 72
+    assert 0.8 < wear["size"] / figures["worn"] < 1.2 and 18 < wear["trend"] < 72
     assert figures["error_worn"] < 0.16
-    known_to_fail("for the same reason, the trend is 14 N·m an hour where the truth is 36")
-    assert wear["trend"] > 18
 
 
 def test_the_demo_s_arm_takes_no_other_damage():

@@ -273,6 +273,7 @@ def test_a_replica_follows_joins_late_and_outlives_the_trainer(trained, nodes, r
 
     until(agrees)
     first = client.predict(X).version
+    trainer.upload(trainer.download())
     trainer.train(*robot.move(1500))
     while trainer.status()["busy"]:
         client.predict(X)  # raises if it fails

@@ -30,7 +30,7 @@ def test_a_switch_costs_the_same_among_many_contexts(tmp_path, monkeypatch):
         costs[-1][1] += 1
         fsync(descriptor)
 
-    for count in (3, 20):
+    for count in (5, 20):
         mapping = cell(tmp_path / str(count), robot := Robot(0), 3)
         twin = copy.deepcopy(robot)  # so that the switches get the same rows either time
         for number in range(3, count):

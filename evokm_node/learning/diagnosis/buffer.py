@@ -14,7 +14,7 @@ from evokm_node.learning.diagnosis.frames import Frames
 from evokm_node.learning.diagnosis.innovations import Innovations
 from evokm_node.learning.diagnosis.noise import Scored, medians
 from evokm_node.learning.readings.faults import Faults
-from evokm_node.learning.rows import NUMBER, VALUES
+from evokm_node.learning.rows import NUMBER, VALUES, intervals
 from evokm_node.learning.transitions import Transitions
 from evokm_node.machines.model import Model
 
@@ -39,6 +39,16 @@ class InnovationBuffer:
         self.noise = knowledge.noise.density(self._transitions.learning.tolerance)
         self.model, self.learned = knowledge.model, []
         self.past = past[max(0, min(past.at(min(since, knowledge.clock) - 1), len(past) - PAST)) :]
+
+    def resume(self) -> None:
+        """After a restart, the archive's newest rows show how the next ones differ."""
+        blocks = self._knowledge.rows()[-PAST:]
+        if model := self.model:
+            blocks = blocks[blocks.is_measured & model.outputs.known(self._layout.y(blocks.rows))]
+        if model and blocks:
+            scored, steps = Scored.by(model, self._layout, blocks.rows), intervals(blocks.clock, 0)
+            self.past = self.following(scored, blocks.clock, steps, steps > 0)
+            self.restart()
 
     def recent(self, count: int = PAST) -> Innovations:
         """The held rows, after so many of the past."""

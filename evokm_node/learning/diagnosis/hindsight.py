@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from evokm_node.learning.archive import INHERITED
 from evokm_node.learning.changes import Cause, Change
 from evokm_node.learning.constants import EVIDENCE, LAG, MARGIN, MEMORY, MIN_ROWS
 from evokm_node.learning.diagnosis.detector import ChangeDetector
@@ -81,7 +82,8 @@ def unnoticed(knowledge: Knowledge, noise: Density) -> tuple[Frames, Explanation
     """The change that the last half minute shows, if any. One that has grown has a `trend`."""
     problem, model = knowledge.problem(), knowledge.hyperparameters
     assert model is not None
-    start = max(knowledge.clock - MEMORY, float(np.median(problem.blocks.clock)))
+    clock, inherited = problem.blocks.clock, problem.blocks.rows[:, NUMBER] == INHERITED
+    start = max(knowledge.clock - MEMORY, np.median(clock), clock[inherited].max(initial=0) + 1e-6)
     for newest in [*problem.changes.values()][-1:]:
         if newest.trend is None:
             problem = Refit(problem, model, 0).as_now()
@@ -89,8 +91,7 @@ def unnoticed(knowledge: Knowledge, noise: Density) -> tuple[Frames, Explanation
             start = max(start, newest.times[-1])
     if not (hypotheses := _since(start, problem, model, noise)):
         return None
-    clock = hypotheses.frames.clock
-    times = np.linspace(start, end := clock[-1], STARTS + 1)
+    times = np.linspace(start, end := hypotheses.frames.clock[-1], STARTS + 1)
     growing = [change.key for change in knowledge.holding if change.trend is not None]
 
     def weighed(first: float, last: float) -> list[Explanation]:

@@ -14,7 +14,7 @@ from evokm_node.arrays import Array
 from evokm_node.body.dynamics import GRAVITY
 from evokm_node.kernels.physics import Chain
 from evokm_node.learning.changes import RIGID, Cause, Change, Term
-from evokm_node.learning.constants import EVIDENCE, MARGIN
+from evokm_node.learning.constants import EVIDENCE, MARGIN, NORMAL
 from evokm_node.learning.diagnosis.frames import SCALES, Fit, Frames
 from evokm_node.machines.friction import opened
 from evokm_node.machines.model import Model
@@ -164,7 +164,7 @@ class Hypotheses:
         else:
             fit = frames.fit(share[:, None, None] * columns * spreads)
         found = term.estimated(spreads * fit.mean, spreads[:, None] * fit.root)
-        scale = change.scale if cause is Cause.PAYLOAD else max(1.0, fit.scale)
+        scale = change.scale if cause is Cause.PAYLOAD else NORMAL * fit.scale
         found = replace(found, times=change.times, shares=change.shares, scale=scale, delta=None)
         # Arms take loads every day. A reversed output is no mere gain, and is learned as anything.
         cost = {Cause.PAYLOAD: 2 * MARGIN, Cause.OUTPUT_GAIN: EVIDENCE + RARE}.get(cause, EVIDENCE)
