@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from functools import partial
 
@@ -21,22 +22,31 @@ def story(watcher: Watcher, name: str, status: Message) -> Message:
         event |= {"text": describe(event, names), "name": names.get(event.get("context"))}
     for promotion in told["versions"]["promotions"] if ops else ():
         promotion["origin"] = origin(promotion)
-    return told | {"events": events, "body": sketch(status), "wear": wear(events)}
+    lines = wear(events, status.get("changes", ()), time.time())
+    return told | {"events": events, "body": sketch(status), "wear": lines}
 
 
-def wear(events: Sequence[Message]) -> list[Message]:
+def wear(events: Sequence[Message], changes: Sequence[Message], now: float) -> list[Message]:
     """For each cause and channel that has changed slowly, the sum of its changes over time.
 
     Sudden ones count too, from the first slow one on, so that a repair brings the line down.
+    A slow change is reported only once, so the line ends at the `changes` that hold now.
     """
     lines: dict[str, list[list[float]]] = {}
     for drift in (own for own in as_believed(events) if own["event"] == "drift"):
         if "channel" not in drift:
             continue
-        name, t = f"{drift['channel']}: {CAUSES[drift['cause']][0]}", drift["t"]
+        name, t = _name(drift), drift["t"]
         if name not in lines and drift.get("trend"):
             lines[name] = [[max(t - 3600 * drift["size"] / drift["trend"], events[0]["t"]), 0.0]]
         if points := lines.get(name):
             points += [] if drift.get("trend") else [[t, points[-1][1]]]
             points.append([t, points[-1][1] + drift["size"]])
+    for name, points in lines.items():
+        sizes = (own["size"] for own in changes if "channel" in own and _name(own) == name)
+        points.append([now, sum(sizes)])
     return [{"name": name, "points": points} for name, points in lines.items()]
+
+
+def _name(change: Message) -> str:
+    return f"{change['channel']}: {CAUSES[change['cause']][0]}"

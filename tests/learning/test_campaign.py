@@ -14,11 +14,14 @@ from seeds import long, slow
 
 # What the learner is known to get wrong. Everything else must hold in these lives.
 KNOWN = {
-    2: dict.fromkeys(["calibration", "detection", "healing"], "a slip behind an obstacle"),
-    7: {"retention": "a narrow job after a slip spoils the workspace"},
-    14: dict.fromkeys(["no contamination", "calibration", "detection"], "guiding is learned"),
+    2: dict.fromkeys(["detection", "healing"], "a slip just as an obstacle goes"),
+    7: {"retention": "two slips move the workspace beyond what it has learned"},
+    14: dict.fromkeys(
+        ["no contamination", "calibration", "detection", "healing"], "guiding is learned"
+    ),
     16: dict.fromkeys(
-        ["detection", "recovery", "accuracy", "healing"], "static poses show it no change"
+        ["calibration", "detection", "recovery", "accuracy", "healing"],
+        "static poses are taken for a stream",
     ),
 }
 

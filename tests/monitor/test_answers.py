@@ -40,6 +40,14 @@ def test_advice_outlasts_other_changes_but_not_a_repair_or_a_reset():
         assert told([SLIP, end | {"t": 2}], "What should I do?") == ["Nothing."]
 
 
+def test_a_revised_drift_is_told_as_it_is_now_believed():
+    slip, revised = SLIP | {"onset": 7}, {"event": "revised", "revises": "drift", "onset": 7}
+    gain = revised | {"now": "drift", "cause": "output_gain", "channel": "tc", "size": 0.2}
+    assert told([slip, gain], "What should I do?") == ["Check the calibration of tc."]
+    assert told([slip, revised | {"now": "nothing"}], "What should I do?") == ["Nothing."]
+    assert "zero of b" in told([slip, gain | {"onset": 8}], "What should I do?")[0]
+
+
 def test_wear_is_told_with_its_trend_and_a_repair_ends_its_line():
     worn = [WORN, {"cause": "unknown", "size": 0.0, "size_std": 0.0}]
     assert told([], "What changed?", wear=worn) == [
@@ -49,8 +57,8 @@ def test_wear_is_told_with_its_trend_and_a_repair_ends_its_line():
     text = metrics.render({"down_since": None, "mappings": {"m": STATUS | {"wear": worn}}})
     assert b'evokm_wear_per_hour{cause="friction",channel="tc",mapping="m"} 0.5' in text
     events = [SLIP, SLIP | WORN | {"t": 5}, SLIP | WORN | {"t": 9, "size": -120.0, "trend": None}]
-    points = [[1, 0], [5, 120], [9, 120], [9, 0]]
-    assert wear(events) == [{"name": "tc: friction", "points": points}]
+    points = [[1, 0], [5, 120], [9, 120], [9, 0], [12, 30]]
+    assert wear(events, [WORN | {"size": 30}], 12) == [{"name": "tc: friction", "points": points}]
 
 
 def test_a_return_and_a_doubt_are_told_as_what_they_are():
