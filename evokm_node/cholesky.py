@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 import numpy as np
 
 from evokm_node.arrays import Array
@@ -29,7 +31,12 @@ def inverse_factor_anyway(matrix: Array) -> Array:
     try:
         return inverse_factor(matrix)
     except NumericalError:
-        return inverse_factor(matrix * (1 + ROUNDING * np.eye(matrix.shape[-1])))
+        eye = np.eye(matrix.shape[-1])
+    with contextlib.suppress(NumericalError):
+        return inverse_factor(matrix := matrix * (1 + ROUNDING * eye))
+    # A difference of large terms has lost more, and its most negative eigenvalue shows how much.
+    lost = np.abs(np.linalg.eigvalsh(finite(matrix))[..., :1, None])
+    return inverse_factor(matrix + 2 * lost * eye)
 
 
 def invert_lower(lower: Array) -> Array:

@@ -6,6 +6,7 @@ from scipy import stats
 from scipy.linalg import block_diag
 
 from evokm_node import regression
+from evokm_node.cholesky import inverse_factor_anyway
 
 
 @pytest.mark.parametrize("shared", [0, 3])
@@ -26,3 +27,10 @@ def test_groups_of_outputs_get_the_dense_posterior_and_evidence(shared):
     np.testing.assert_allclose(marginal, covariance[-40:, -40:], atol=1e-10)
     density = stats.multivariate_normal(cov=design @ design.T + np.eye(len(y))).logpdf(y)
     assert found.misfit + found.volume + len(y) * np.log(2 * np.pi) == pytest.approx(-2 * density)
+
+
+def test_a_covariance_that_cancellation_has_made_indefinite_is_still_factored():
+    basis = np.linalg.qr(np.random.default_rng(0).normal(size=(5, 5)))[0]
+    matrix = basis * [1.0, 0.5, 0.1, 1e-9, -1e-8] @ basis.T
+    inverse = inverse_factor_anyway(matrix)
+    np.testing.assert_allclose(np.linalg.inv(inverse.T @ inverse), matrix, atol=1e-7)
