@@ -43,8 +43,8 @@ def wear(events: Sequence[Message], changes: Sequence[Message], now: float) -> l
             points += [] if drift.get("trend") else [[t, points[-1][1]]]
             points.append([t, points[-1][1] + drift["size"]])
     for name, points in lines.items():
-        sizes = (own["size"] for own in changes if "channel" in own and _name(own) == name)
-        points.append([now, sum(sizes)])
+        if sizes := [own["size"] for own in changes if "channel" in own and _name(own) == name]:
+            points.append([now, sum(sizes)])
     return [{"name": name, "points": points} for name, points in lines.items()]
 
 
