@@ -15,7 +15,7 @@ groups:
       - record: evokm:channel_faulty
         expr: max without (reason) (evokm_channel_faulty == 1)
       - record: evokm:not_learning
-        expr: max without (condition) (evokm_condition{condition=~"paused|adapting|inaccurate"} == 1)
+        expr: max without (condition) (evokm_condition{condition=~"paused|adapting|inaccurate|unexplained"} == 1)
 
       - alert: EvokmDown
         expr: evokm:down or count_over_time(evokm:down[5m:10s]) > 15
@@ -49,15 +49,18 @@ groups:
         annotations:
           summary: "{{ $labels.mapping }} has bad readings in {{ $labels.channel }}: {{ $labels.reason }}."
       # The model follows such a change, so its error would not tell anybody for long.
+      # Friction that falls is a warm-up.
       - alert: EvokmNeedsService
-        expr: time() - evokm_change_timestamp_seconds{channel!="", reason!="return"} < 3600
+        expr: >
+          time() - evokm_change_timestamp_seconds{channel!="", reason!="return"} < 3600
+          unless ignoring (reason) evokm_change_size{cause="friction"} < 0
         annotations:
           summary: "{{ $labels.mapping }} found a change in {{ $labels.channel }}: {{ $labels.cause }}."
       - alert: EvokmNotLearning
         expr: evokm:not_learning or count_over_time(evokm:not_learning[10m:10s]) > 30
         for: 1h
         annotations:
-          summary: "{{ $labels.mapping }} has been paused, adapting or inaccurate for most of an hour."
+          summary: "{{ $labels.mapping }} has been paused, adapting, inaccurate or unexplained for most of an hour."
       - alert: EvokmKeepsChanging
         expr: increase(evokm_drifts_total[1h]) > 20
         annotations:

@@ -50,8 +50,8 @@ class Backlog:
         )
         thread.start()
 
-    def add(self, x: Any, y: Any, t: Any) -> Message:
-        entry = _entry(x, y, t)
+    def add(self, x: Any, y: Any, t: Any, enabled: Any = True) -> Message:
+        entry = _entry(x, y, t, enabled)
         with self._changed:
             if self._bytes + (size := len(entry.frame) + _OVERHEAD) > ROOM:
                 self._counts["overflow"] += entry.rows
@@ -157,7 +157,7 @@ class Backlog:
         while (left := self._deadline - time.monotonic()) > 0:
             try:
                 own = [wire.unpack(entry.frame) for entry in batch]
-                rows = {key: [row for part in own for row in part[key]] for key in "xyt"}
+                rows = {key: [row for part in own for row in part[key]] for key in own[0]}
                 reply = connection.request(rows | name, min(left, self._timeout))
             except PortError as error:
                 if error.code in _PASSING:
@@ -176,15 +176,15 @@ def _is_row(value: Any) -> bool:
     return isinstance(value, list | tuple) or bool(getattr(value, "shape", ()))
 
 
-def _entry(x: Any, y: Any, t: Any) -> _Entry:
+def _entry(*parts: Any) -> _Entry:
     """One row or a list of rows, as a list of rows."""
-    x, y, t = (own.tolist() if hasattr(own, "tolist") else own for own in (x, y, t))
+    x, y, t, enabled = (own.tolist() if hasattr(own, "tolist") else own for own in parts)
     lists, stamped = list | tuple, t is not None
     if isinstance(x, lists) and (not x or _is_row(x[0])):
-        t = t if isinstance(t, lists) else [t] * len(x)
-        for key, rows in (("y", y), ("t", t)):
+        t, enabled = (own if isinstance(own, lists) else [own] * len(x) for own in (t, enabled))
+        for key, rows in (("y", y), ("t", t), ("enabled", enabled)):
             if not isinstance(rows, lists) or len(rows) != len(x):
                 raise PortError("bad_request", f"x has {len(x)} rows, so {key} must have as many")
     else:
-        x, y, t = [x], [y], [t]
-    return _Entry(wire.pack({"x": x, "y": y, "t": t}), len(x), stamped)
+        x, y, t, enabled = [x], [y], [t], [enabled]
+    return _Entry(wire.pack({"x": x, "y": y, "t": t, "enabled": enabled}), len(x), stamped)

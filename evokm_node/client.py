@@ -91,17 +91,21 @@ class Client:
         )
         self._id, self._seq = os.urandom(8).hex(), itertools.count()
 
-    def train(self, x: Any, y: Any, t: Any = None, *, wait: bool = True) -> Message:
+    def train(
+        self, x: Any, y: Any, t: Any = None, *, wait: bool = True, enabled: Any = True
+    ) -> Message:
         """Send one row or a list of rows. Returns the counts `accepted` and `rejected`.
 
         The rows are on disk by then. A request that times out is sent once more, and counts once.
         Without `wait` a thread sends them, and this returns at once with what `flush` does.
         Rows that still wait when the client or the program ends are sent, or their loss is logged.
+        Rows for which the robot is not `enabled` are counted, but not learned.
         """
         if not wait:
-            return self._unwaited().add(x, y, t)
+            return self._unwaited().add(x, y, t, enabled)
         self._catch_up()
         message = {"x": x, "y": y, "t": t, "client": self._id, "seq": next(self._seq)}
+        message |= {} if enabled is True else {"enabled": enabled}
         try:
             return self._train.request(message)
         except PortError as error:

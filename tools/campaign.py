@@ -93,7 +93,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("seeds", type=seeds, help="such as 17, 0-39 or 3,8,21")
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS, help="only these")
+    parser.add_argument(
+        "--kinds", nargs="+", choices=[*KINDS][:-1], default=KINDS, help="only these"
+    )
     parser.add_argument("--plot", type=Path, help="for one seed, the picture to write")
     parser.add_argument("--workers", type=int, help="processes; by default one for each core")
     arguments, began, verdicts = parser.parse_args(), time.monotonic(), []

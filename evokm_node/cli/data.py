@@ -14,6 +14,7 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.cli.output import note, progress_bar
 from evokm_node.errors import EvokmError
+from evokm_node.features import servo
 from evokm_node.features.pipeline import KEYS, KINDS
 from evokm_node.machines.model import Model
 from evokm_node.recordings import reader
@@ -99,7 +100,16 @@ def features(args: Namespace, source: Recording | None) -> dict[str, Any]:
         if strays := [column for column in chosen if column not in inputs]:
             raise EvokmError(f"{flag} names {source.title(strays[0])}, which is not in --inputs")
         settings[kind] = [inputs.index(column) + 1 for column in chosen]
+    if args.servo and source and not settings.keys() & KINDS.keys():
+        return servo.settings(len(source.columns(args.inputs))) | settings
     return settings
+
+
+def deflected(rows: Samples) -> None:
+    """Replaces a servo's goals by what it learns."""
+    if len(rows.outputs) > len(rows.inputs) or any(rows.words):
+        raise EvokmError("--servo needs the goals as outputs, and their positions as first inputs")
+    rows.y = servo.deflections(rows.x, rows.y)
 
 
 def by_trial(model: Model, x: Array, t: Array | None, trial: Array | None) -> Array:

@@ -111,6 +111,7 @@ def add_features(parser: ArgumentParser) -> None:
     ).add_argument
     add("--derive", metavar="COLS", help="their time derivatives, such as of the velocities")
     add("--derive-twice", metavar="COLS", help="their second derivatives")
+    add("--servo", action="store_true", help="the outputs are goals for the inputs' positions")
     add("--past", metavar="COLS", help="their values in the row before")
     add("--direction", metavar="COLS", help="the sign of their last move")
     add("--smoothing", type=positive, metavar="S", help="that a derivative reads on either side")

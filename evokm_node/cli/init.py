@@ -12,6 +12,8 @@ from evokm_node.cli import data, remote
 from evokm_node.cli.output import note
 from evokm_node.cli.ros import needing_ros
 from evokm_node.errors import EvokmError
+from evokm_node.features import servo
+from evokm_node.features.pipeline import KINDS
 from evokm_node.machines.coding import numbered
 from evokm_node.machines.model import Model
 from evokm_node.node import config
@@ -25,12 +27,20 @@ from evokm_ports import PortError
 from evokm_ports.sockets import default_name_server
 from evokm_ports.wire import Message
 
+LEROBOT = "observation.state", "action"
+
 
 def run(args: Namespace) -> None:
     source = None
+    if args.data and not (args.inputs or args.outputs):
+        args.inputs, args.outputs = _lerobot_columns(data.recording(args, args.data))
     if args.data and args.inputs and args.outputs:
         lines = _from_recording(rows := data.all_rows(args, [args.data])[0])
         source = rows.source
+        plain = not any(getattr(args, kind) for kind in KINDS)
+        if plain and not args.servo and servo.are_goals(rows.x, rows.y):
+            args.servo = True
+            note("the outputs run just ahead of the inputs, so they are taken for a servo's goals")
         if source and source.format.startswith("ROS bag") and not args.targets:
             topic = source.source.rpartition(" ")[2]
             joints = source.format.endswith("/JointState")
@@ -61,6 +71,7 @@ def run(args: Namespace) -> None:
         scale = torque_scale(model.torque_scale)
     if scale:
         features["torque_scale"] = scale if len(scale) > 1 else scale[0]
+    lines += ["servo: true  # it learns each goal less its position"] * args.servo
     lines += [f"{key}: {_quote(value)}" for key, value in features.items()]
     if args.model:
         lines.append(
@@ -78,6 +89,12 @@ def run(args: Namespace) -> None:
     )
     config.check_files(config.parse(text))
     print(text)
+
+
+def _lerobot_columns(recording: Recording) -> tuple[str | None, str | None]:
+    """The positions and the goals, if it is one of LeRobot's episodes."""
+    known = all(any(name.startswith(own) for name in recording.names) for own in LEROBOT)
+    return (f"{LEROBOT[0]}*", f"{LEROBOT[1]}*") if known else (None, None)
 
 
 def _from_recording(rows: Samples) -> list[str]:

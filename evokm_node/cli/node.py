@@ -129,9 +129,9 @@ def control(args: Namespace) -> None:
     context = int(args.context) if args.context and args.context.isdecimal() else args.context
     if args.op in ("save", "load") and not args.name:
         raise PortError("bad_request", f"{args.op} needs --name")
-    given = {"version": args.to, "name": args.name, "context": context}
+    given = {"version": args.to, "name": args.name, "context": context, "mass": args.mass}
     with remote.client(args) as client:
-        reply = client.command(args.op, **{key: value for key, value in given.items() if value})
+        reply = client.command(args.op, **{k: v for k, v in given.items() if v not in (None, "")})
         names = _history(client)[1] if args.op in ("history", "versions") else {}
     if args.json:
         print_json(reply)

@@ -238,13 +238,15 @@ def _operating(commands: Any) -> None:
         "pause, pin, roll back or reset; name contexts; show the history",
         "control pause", "control rollback reaching --to 3", "control history",
         "control contexts", "control context --name full", "control forget --context 2",
+        "control calibrate --mass 0.2",
     )  # fmt: skip
     ops = ["history", "versions", "pause", "resume", "pin", "unpin", "cancel", "rollback", "reset"]
-    ops += ["contexts", "context", "rename", "forget", "save", "load"]
+    ops += ["contexts", "context", "rename", "forget", "save", "load", "calibrate"]
     p.add_argument("op", choices=ops)
     p.add_argument("mapping", nargs="?", help=MAPPING)
     p.add_argument("--name", help="for context, rename, save and load")
     p.add_argument("--context", help="a number or a name, for rename and forget")
+    p.add_argument("--mass", type=float, metavar="KG", help="for calibrate and context")
     p.add_argument("--to", type=count, metavar="VERSION", help="for rollback")
     add_json(p)
     add_network(p)

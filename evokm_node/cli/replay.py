@@ -16,6 +16,7 @@ from evokm_node.cli import data, remote
 from evokm_node.cli.output import note, print_json, print_table, progress_bar
 from evokm_node.client import Client
 from evokm_node.errors import EvokmError
+from evokm_node.features import servo
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.machines.coding import Channel, errors
 from evokm_node.machines.model_file import pipeline_from
@@ -55,6 +56,7 @@ def _replay(
     status = client.status()
     x = rows.x[:, _order(rows.inputs, rows.header, status, "inputs")]
     y = rows.labelled()[:, _order(rows.outputs, rows.header, status, "outputs")]
+    learned = servo.deflections(x, y) if status.get("servo") else y
     due, inputs = _timetable(rows, args), _Inputs(rows, x, status, args.rate)
     began, at, predicted, measured = time.monotonic(), 0, [], []
     earlier, replies, warned = client.flush(), [], False
@@ -71,7 +73,7 @@ def _replay(
             ]
             whole = np.isfinite(asked).all(1)
             predicted += client.predict(asked[whole]).y
-            measured += y[at:end][whole].tolist()
+            measured += learned[at:end][whole].tolist()
         except PortError as error:
             if error.code != "no_model":
                 raise

@@ -18,6 +18,7 @@ from evokm_node.arrays import Array
 from evokm_node.cli import data
 from evokm_node.cli.output import note, print_json, print_table, progress_bar
 from evokm_node.errors import EvokmError, require
+from evokm_node.features import servo
 from evokm_node.features.pipeline import Pipeline
 from evokm_node.machines.coding import difference, errors, numbered
 from evokm_node.machines.model import Model
@@ -59,6 +60,8 @@ def run(args: Namespace) -> None:
         _like(train, data.rows(args, path, targets), path) if path else None
         for path, targets in ((args.test, args.test_targets), (args.validation, None))
     )
+    for rows in filter(None, (train, test, outside) * args.servo):
+        data.deflected(rows)
     features = data.features(args, train.source)
     timed = Pipeline.named(train.inputs, **features).timed
     for rows, path in ((train, args.data[0]), (test, args.test), (outside, args.validation)):
@@ -113,6 +116,8 @@ def _hints(result: Result, train: Samples) -> Iterator[str]:
     model = result.model
     if result.laps:
         yield "warning: the laps repeat, and say little about other motions: --test one"
+    if servo.are_goals(train.x, train.y):
+        yield "hint: the outputs look like a servo's goals, whose torques --servo learns"
     if result.motion and len(result.motion.roles) == 2:
         yield "hint: forces depend on accelerations too, which --derive on the velocities adds"
     if (

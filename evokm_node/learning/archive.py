@@ -29,6 +29,10 @@ class Label(IntEnum):
     CONTACT = 4
     FROZEN = 5
     AT_REST = 6
+    DRIVES_OFF = 7
+    SATURATED = 8
+    UNRELATED = 9
+    UNEXPLAINED = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +122,8 @@ class Archive:
         if self.count(context) <= self.capacity:
             return
         blocks = self.of(context)
-        good = blocks.labels == Label.GOOD
-        kept = good | ((~good)[::-1].cumsum()[::-1] <= spare)
+        good, unexplained = blocks.labels == Label.GOOD, blocks.labels == Label.UNEXPLAINED
+        kept = good | _newest(~good, spare) | _newest(unexplained, self.capacity // 2)
         if good.sum() > self.capacity:
             clock, rows = blocks.clock[good], blocks.rows[good]
             _, first, block = np.unique(clock // BLOCK, return_index=True, return_inverse=True)
@@ -141,6 +145,10 @@ class Archive:
             self.dropped.update(
                 {Label(k).name.lower(): sign * int(n) for k, n in enumerate(counts) if k}
             )
+
+
+def _newest(which: Array, count: int) -> Array:
+    return np.asarray(which & (which[::-1].cumsum()[::-1] <= count))
 
 
 def spaced_out(clock: Array, steps: Array) -> Array:

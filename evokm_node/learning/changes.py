@@ -14,10 +14,12 @@ from evokm_node.body import drive
 from evokm_node.body.dynamics import LENGTH
 from evokm_node.kernels.drives import Drive
 from evokm_node.machines.coding import Coding
+from evokm_node.machines.mechanics import friction_places
 from evokm_node.machines.model import Model
 from evokm_node.machines.tool import Tool
 
 RIGID = 0.01  # a payload's `scale` where the links' lengths are right, and it adds no friction
+ALIKE = 0.1  # of a change in all joints' friction: by so much does one joint's share differ
 
 
 class Cause(Enum):
@@ -41,6 +43,8 @@ class Change:
     onset: tuple[int, float | None] = (-1, None)  # the row, if it was reported, and the stamp
     expected: tuple[float, float] = (0.0, 1.0)  # a payload's prior mass, and its share of the doubt
     trend: float | None = None  # of a slow one, in its size an hour
+    reversible: bool = False  # it has come back by itself, as a warm-up does and wear does not
+    weight: float | None = None  # a payload's known kilograms, which calibrate the outputs
     # The rest is estimated from the archive.
     channel: str | None = None
     size: float | None = None
@@ -52,7 +56,8 @@ class Change:
     def figures(self) -> dict[str, Any]:
         own = {"channel": self.channel, "size": self.size, "size_std": self.std}
         known = {k: v for k, v in (own | {"trend": self.trend}).items() if v is not None}
-        return {"cause": self.cause.value} | known
+        flags = {"reversible": self.reversible, "other_channels": len(self.columns) > 1}
+        return {"cause": self.cause.value} | known | {k: True for k, v in flags.items() if v}
 
     @property
     def key(self) -> tuple[Cause, tuple[int, ...]]:
@@ -72,12 +77,27 @@ class Change:
         knots += [(clock, float(self.share(np.nextafter(clock, -np.inf)))), (clock, float(on))]
         return replace(self, times=tuple(t for t, _ in knots), shares=tuple(p for _, p in knots))
 
+    def heavier(self, factor: float) -> Change:
+        if self.cause is not Cause.PAYLOAD:
+            return self
+        size, std, mass = (factor * (own or 0) for own in (self.size, self.std, self.expected[0]))
+        return replace(self, size=size, std=std, expected=(mass, self.expected[1]))
+
+    def paced(self) -> Change:
+        """A load comes at once. Any other change that took its time has a trend."""
+        first, last = self.times
+        if last == first or self.cause is Cause.PAYLOAD:
+            return replace(self, times=(first, first))
+        return replace(self, trend=float(3600 * (self.size or 0) / (last - first)))
+
     def grown(self, more: Change) -> Change:
         """The sum of two changes of one cause and channel."""
-        times, size = np.union1d(self.times, more.times), (self.size or 0) + (more.size or 0)
+        times = np.union1d(self.times, [np.nextafter(more.times[0], -np.inf), more.times[-1]])
+        size = (self.size or 0) + (more.size or 0)
         shares = sum(change.share(times) * (change.size or 0) / size for change in (self, more))
         profile: dict[str, Any] = {"times": (*times,), "shares": (*np.asarray(shares),)}
-        trend = 3600 * (more.size or 0) / max(1.0, more.times[-1] - self.times[-1])
+        trend = float(3600 * (more.size or 0) / max(1.0, more.times[-1] - self.times[-1]))
+        profile["reversible"] = bool(self.reversible or np.abs(shares).max() > 2)
         return replace(self, **profile, size=size, trend=trend, std=None, delta=None)
 
     def pruned(self, clock: Array) -> Change:
@@ -119,6 +139,23 @@ class Term:
             for c, pick in zip(change.columns, picks, strict=True):
                 self.steps[c] = np.kron(pick, own(c))
             self.sizes = np.kron(picks[0], np.full(own(first).shape[1], outputs.scale[first]))
+            if change.cause is Cause.FRICTION and len(picks) > 1:  # as when an arm warms up
+                for c, steps in self.steps.items():
+                    weights, size = self._present_friction(c)
+                    self.steps[c] = np.hstack([weights, ALIKE * size * steps])
+                size = self._present_friction(first)[1]
+                self.sizes = size * np.append(outputs.scale[first], ALIKE * self.sizes)
+
+    def allows(self, change: Change) -> bool:
+        """Whether a real robot can have this further change, within the doubt about its size."""
+        size, doubt, first = change.size or 0, 2 * (change.std or 0), change.columns[0]
+        if change.cause is Cause.PAYLOAD and abs(size) - doubt > self.tool.usual_mass * (size > 0):
+            least, most = self.tool.load_limits()
+            return least - doubt <= size <= most + doubt
+        if change.cause is Cause.FRICTION:
+            friction = self._present_friction(first)[1] * self.model.outputs.scale[first]
+            return bool(size + doubt >= -friction)
+        return change.cause is not Cause.OUTPUT_GAIN or size > doubt - 1
 
     def spreads(self, scale: float) -> Array:
         """(k,): the prior's deviations for a change with this `scale`."""
@@ -160,13 +197,25 @@ class Term:
 
     def _friction(self, column: int) -> Array:
         """(m + 1, 3): steps of viscous and dry friction, each of size 1 at a usual speed."""
+        places, sizes = self._friction_features(column)
+        count = len(self.model.heads[column].machine.weights)
+        return np.asarray((np.arange(count)[:, None] == places[:3]) / sizes[:3])
+
+    def _present_friction(self, column: int) -> tuple[Array, float]:
+        """The weights (m + 1, 1) of all of a joint's friction, and its size at a usual speed."""
         machine = self.model.heads[column].machine
-        term, places = machine.basis.terms(Drive)[0]
+        (places, sizes), weights = self._friction_features(column), machine.weights
+        own = np.isin(range(len(weights)), friction_places(machine.basis))
+        return weights * own[:, None], abs(float(weights[places, 0] @ sizes)) + 1e-9
+
+    def _friction_features(self, column: int) -> tuple[Array, Array]:
+        """The places of the viscous and the dry ones, and their sizes at a usual speed."""
+        term, places = self.model.heads[column].machine.basis.terms(Drive)[0]
         *_, atom = term.walk()
         assert isinstance(atom, Drive)
-        own = [drive.VISCOUS, drive.DRY.start, drive.DRY.start + 1]
-        sizes = np.take(atom.spreads, own) * [atom.width / drive.WIDTH, 1, 1]
-        return np.asarray((np.arange(len(machine.weights))[:, None] == places[own]) / sizes)
+        own = np.r_[drive.VISCOUS, drive.DRY]
+        speeds = np.where(own == drive.VISCOUS, atom.width / drive.WIDTH, 1)
+        return places[own], np.take(atom.spreads, own) * speeds
 
 
 def has_term(change: Change, model: Model) -> bool:

@@ -34,6 +34,7 @@ class Reason(Enum):
     NEW_TERRITORY = "new territory"
     NEW_CLASS = "new class"
     DRIFT = "drift"
+    UNEXPLAINED = "unexplained"
     REQUEST = "request"
     NUMERICAL = "numerical trouble"
     PINNED = "pinned"
@@ -48,6 +49,7 @@ class Rule(Enum):
     BODY = "it has a body, which the serving model lacks, and it did about as well"
     WORSE = "it did no better than the serving model on rows that neither had learned"
     CHANCE = "it did better on rows that neither had learned, but by no more than chance"
+    UNSOUND = "it does not explain the rows that are withheld either"
     RECALLED = "its context is the one that the robot is in"
     CORRECTED = "it is the earlier model with the change that explains the newest rows"
     ORDERED = "it was asked for"
@@ -60,6 +62,17 @@ class Trouble(Enum):
     NOT_FINITE = "not_finite"
     FROZEN = "frozen"
     STAMPS = "stamps"
+    ZEROS = "zeros"
+    SATURATED = "saturated"
+    UNRELATED = "unrelated"
+    # These are no sensor's fault.
+    DRIVES_OFF = "drives_off"
+    DISABLED = "disabled"
+    UNEXPLAINED = "unexplained"
+
+    @property
+    def is_fault(self) -> bool:
+        return self not in (Trouble.DRIVES_OFF, Trouble.DISABLED, Trouble.UNEXPLAINED)
 
 
 @dataclass(frozen=True)
@@ -121,7 +134,7 @@ class Revised(Event):
     revises: str  # the kind of the earlier event,
     onset: int  # and its onset
     onset_t: float | None
-    now: str  # what it is now believed to be: drift, contact, fault or nothing
+    now: str  # what it is now believed to be: drift, contact, fault, withholding or nothing
     change: Change | None = None
 
 
@@ -152,6 +165,19 @@ class Fault(Event):
     channels: list[str]
     rows: int
     onset: int | None = None
+
+
+@dataclass(frozen=True)
+class Withholding(Event):
+    kind = "withholding"
+    reason: Trouble
+    onset: int | None
+
+
+@dataclass(frozen=True)
+class WithholdingEnded(Event):
+    kind = "withholding_ended"
+    reason: Trouble
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,19 +11,23 @@ from typing import Any
 import numpy as np
 
 from evokm_node.arrays import Array, spaced
-from evokm_node.errors import EvokmError, NumericalError
-from evokm_node.learning.archive import Archive, Blocks, Label
+from evokm_node.errors import EvokmError, NumericalError, check
+from evokm_node.features import validity
+from evokm_node.learning.archive import INHERITED, Archive, Blocks, Label
 from evokm_node.learning.changes import Cause, Change, with_changes, with_readings
 from evokm_node.learning.constants import STEP
 from evokm_node.learning.diagnosis.noise import Noise
 from evokm_node.learning.refit import Problem, Refit
+from evokm_node.learning.rows import NUMBER
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.model import Model
+from evokm_node.machines.units import rescaled
 
 FITTED = 3  # other contexts whose rows join the serving one's, and changes that hold in none
 LASTING = 16  # the most changes that hold in every context
 REVISABLE = 90.0  # seconds after which a change's cause is final
 FIT_ROWS, FIT_VALUES = 20_000, 50_000_000  # the most of the serving context in one refit
+DRIFTED = 0.01  # of a known weight, by which the model may misjudge it
 NO_LOAD = Change(Cause.PAYLOAD, size=0.0, std=0.0)
 Changes = frozenset[int]
 
@@ -65,6 +70,10 @@ class Knowledge:
     def holding(self) -> list[Change]:
         return [self.changes[number] for number in sorted(self.current.changes)]
 
+    @property
+    def slow(self) -> list[Change]:
+        return [change for change in self.holding if change.trend is not None]
+
     def copy(self) -> Knowledge:
         return replace(self, archive=replace(self.archive, parts=dict(self.archive.parts)))
 
@@ -99,6 +108,39 @@ class Knowledge:
         if self.archive.relabel(self.current.number, which, label):
             self.refit()
 
+    def trust_unexplained(self, since: float) -> None:
+        which = (self.rows().labels == Label.UNEXPLAINED) & (self.rows().clock >= since)
+        self.archive.relabel(self.current.number, which, Label.GOOD)
+
+    def supposing(self, change: Change) -> Knowledge:
+        """A copy in which this change accounts for the unexplained rows."""
+        other = self._draft()
+        other.trust_unexplained(change.times[0])
+        other.edit(other.current, changes=other.add(change))
+        return other
+
+    def unlearn(self, since: float) -> None:
+        """Until the next refit, the model is that of the rows before this time."""
+        other = self._draft()
+        other.archive.take(self.current.number, self.rows().clock >= since)
+        other.refit()
+        self.model = other.model
+
+    def _draft(self) -> Knowledge:
+        """A copy whose rows count nowhere."""
+        other = self.copy()
+        other.archive.dropped = Counter()
+        return other
+
+    def label_flaws(self) -> None:
+        """Finds an arm's rows that are no measurement, as `tune` does. They may predate a model."""
+        layout, blocks = self.archive.layout, self.rows()
+        judged = np.isin(blocks.labels, (Label.GOOD, Label.OUTLIER, Label.SATURATED))
+        judged &= blocks.rows[:, NUMBER] != INHERITED
+        for reason, flawed in validity.of_torques(layout.y(blocks.rows[judged])).items():
+            which = np.isin(range(len(blocks)), np.flatnonzero(judged)[flawed.any(1)])
+            self.archive.relabel(self.current.number, which, Label[reason.upper()])
+
     # The model
 
     def use(self, model: Model, fitted: bool) -> None:
@@ -132,11 +174,35 @@ class Knowledge:
             fit.reject_outliers()
             self.model, changes, _ = fit.result()
             self.changes = self.changes | changes
+            self._keep_calibration(DRIFTED)
             own = problem.contexts == self.current.number
             self.rejected = problem.blocks.clock[own & ~fit.kept]
             for label, which in ((Label.GOOD, fit.kept), (Label.OUTLIER, ~fit.kept)):
                 judged = np.isin(self.rows().clock, problem.blocks.clock[own & which])
                 self.archive.relabel(self.current.number, judged & (self.rows().labels <= 1), label)
+
+    def calibrate(self, mass: float) -> Array:
+        """The payload that holds has this mass. Returns the `torque_scale` that follows."""
+        self.refit()
+        load = self.payload(self.current.changes)
+        check(self.model and self.model.shared, "calibrating needs a model with a body")
+        check(mass > 0, f"the mass must be above 0, not {mass:g}")
+        unweighed = "the arm holds no load that it has weighed: move it without, and then with it"
+        check(load.is_significant and (load.size or 0) > 0, unweighed)
+        self.changes = {
+            n: replace(own, weight=mass if own is load else None) for n, own in self.changes.items()
+        }
+        self._keep_calibration(0.0)
+        assert self.model is not None and self.model.torque_scale is not None
+        return self.model.torque_scale
+
+    def _keep_calibration(self, tolerance: float) -> None:
+        """Other link lengths give other masses, so the known weight sets the scale again."""
+        for known in [own for own in self.changes.values() if own.weight and own.is_significant]:
+            factor = (known.weight or 0) / (known.size or 1)
+            if self.model and self.model.shared and factor > 0 and abs(factor - 1) >= tolerance:
+                self.model = rescaled(self.model, factor)
+                self.changes = {n: own.heavier(factor) for n, own in self.changes.items()}
 
     def problem(self, every_class: bool = False) -> Problem:
         """The serving context's rows, and as many again of those that tell most about it."""
@@ -203,7 +269,8 @@ class Knowledge:
             kept = every & context.changes
             contexts = [replace(c, changes=c.changes - every | kept) for c in contexts]
             context = replace(context, seconds=left.seconds)
-        self.earlier = left if context.number == left.number else None
+        sudden = all(self.changes[n].trend is None for n in toggled)
+        self.earlier = left if context.number == left.number and sudden else None
         self.contexts = (*(c for c in contexts if c.number != context.number), context)
         self.archive.move(left.number, context.number, since)
         self.entered = since

@@ -15,6 +15,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
+from evokm_node.features import servo
 from evokm_node.features.pipeline import Pipeline
 from evokm_node.learning import adoption, events, naming, report
 from evokm_node.learning.archive import Archive
@@ -65,7 +66,10 @@ class Learner:
     # Rows
 
     def add(self, t: Array, values: Array) -> None:
-        """Accept rows: stamps (n,), and measured inputs beside outputs (n, channels)."""
+        """Accept rows: stamps (n,), and measured inputs beside outputs (n, channels).
+
+        A row of NaN is one for which the robot has said that it is not enabled.
+        """
         numbers = self.counters.accepted + np.arange(len(t))
         if rate := self.pipeline.rate:
             t = np.where(np.isnan(t), numbers / rate, t)
@@ -73,7 +77,9 @@ class Learner:
         self.counters.note_stamps(t)
         for trouble in (Trouble.NOT_FINITE, Trouble.OUT_OF_LIMITS):
             self._pipeline.faults.age(trouble, len(t))
-        self._samples.inbox.push(np.column_stack([numbers, t, values]))
+        x, y = np.hsplit(values, [len(self.layout.measured)])
+        y = servo.deflections(x, y) if self.layout.servo else y
+        self._samples.inbox.push(np.column_stack([numbers, t, x, y]))
 
     def note_rejected(self, trouble: Trouble, bad: Array) -> None:
         """Which readings (rows, measured inputs and outputs) kept their rows from being accepted.
@@ -200,6 +206,17 @@ class Learner:
         `idle` is the time since the newest row came.
         """
         return naming.announce(self._pipeline, name, t, mass, idle)
+
+    def calibrate(self, mass: float) -> list[float]:
+        """The payload weighs so many kilograms. Returns the `torque_scale` that follows."""
+        if self._searches.tuning.torque_scale:
+            raise EvokmError("the configuration gives torque_scale: remove it first")
+        if self.versions.pinned:
+            raise EvokmError("the model is pinned: unpin it first")
+        self._pipeline.detector.provisional = None
+        scale = self.knowledge.calibrate(mass)
+        self.versions.promote(job=None, reason="calibrated", rule=Rule.ORDERED)
+        return [*scale.tolist()]
 
     def switch_due(self, idle: float) -> bool:
         """Whether a pending switch's time has come, though no row has shown that for so long."""

@@ -60,6 +60,7 @@ def enter(pipeline: SamplePipeline, switch: Switch) -> None:
     # A context that has only just begun was this very change.
     window = 2 * transitions.hold
     begun = knowledge.clock < transitions.changed_at + window and not knowledge.earlier
+    begun = begun and all(change.times[-1] < knowledge.entered for change in knowledge.slow)
     if not (knowledge.find(name) or left.name) and (begun or not knowledge.model):
         knowledge.edit(left, name=name)
     known = knowledge.find(name)
@@ -68,9 +69,7 @@ def enter(pipeline: SamplePipeline, switch: Switch) -> None:
         since, earlier = _start(pipeline, switch.t), knowledge.earlier
         # If the word comes late, its change may have been found already, under the old name.
         if earlier and known is not knowledge.current and since < knowledge.entered + window:
-            toggled = earlier.changes ^ left.changes
-            if all(knowledge.changes[n].trend is None for n in toggled):
-                knowledge.enter(replace(left, changes=earlier.changes), since := knowledge.entered)
+            knowledge.enter(replace(left, changes=earlier.changes), since := knowledge.entered)
         promised = not knowledge.find(switch.context) and switch.context
         number = promised or counters.last_context + 1
         context = known or Context(number, knowledge.current.changes, name)

@@ -11,7 +11,7 @@ from evokm_node.learning.diagnosis import frozen
 from evokm_node.learning.diagnosis.detector import ChangeDetector
 from evokm_node.learning.diagnosis.hindsight import Hindsight
 from evokm_node.learning.diagnosis.noise import Noise, Scored
-from evokm_node.learning.events import Reason, Trouble
+from evokm_node.learning.events import Reason
 from evokm_node.learning.prequential import PrequentialError, Residuals
 from evokm_node.learning.readings.faults import Faults
 from evokm_node.learning.readings.rest import Rest
@@ -89,9 +89,10 @@ class SamplePipeline:
             self.transitions.schedule.owe(Reason.NEW_CLASS if model else None)
             return len(rows)
         scored, versions = Scored.by(model, layout, rows), self.transitions.versions
-        detector.span = self.rest.ranges.span if self.rest.ranges else detector.span
-        if stuck := self.faults.thaw(rows, FLICKER * detector.span):
-            counters.dropped[Trouble.FROZEN.value] += stuck
+        if ranges := self.rest.ranges:
+            detector.bounds = np.array([ranges.low, ranges.high])
+        if (stuck := self.faults.thaw(rows, FLICKER * detector.span)) and self.faults.stuck:
+            counters.dropped[self.faults.stuck.value] += stuck
         contact = np.zeros(stuck, bool) if stuck else detector.feed(scored, clock, steps, moving)
         if (first := int(np.searchsorted(rows[:, NUMBER], seen))) < len(contact):
             new = scored[first : len(contact)]
@@ -119,7 +120,8 @@ class SamplePipeline:
         if self.rest.end_block():
             self._drop_first_rest()
         recent = detector.buffer.recent()
-        if model and (stuck := frozen.evident(model, self._layout, recent, detector.span)):
+        judged = model if not self.faults.stuck else None
+        if judged and (stuck := frozen.evident(judged, self._layout, recent, detector.span)):
             detector.freeze(stuck, [])
         if not detector.provisional:
             self.transitions.make_room()

@@ -197,12 +197,9 @@ class Refit:
         if model.outputs.is_class.any() or present.sum() < 50:
             return
         stretch = np.unique(clock[present] // STRETCH, return_inverse=True)[1]
-        shares = np.column_stack([0 * clock, *self.shares.values()])[present].round()
-        states = (
-            np.unique(shares, axis=0, return_inverse=True)[1].ravel()
-            if self.shares
-            else 0 * stretch
-        )
+        shares = np.column_stack([0 * clock, *self.shares.values()])[present]
+        shares = (shares / np.abs(shares).max(0).clip(1)).round()
+        states = np.unique(shares @ 3.0 ** np.arange(shares.shape[1]), return_inverse=True)[1]
         for _ in range(ROUNDS):
             errors = self._studentised()[present]
             # The model may fit one state of the robot less well. Most of its rows are still good.

@@ -16,8 +16,10 @@ def status(pipeline: SamplePipeline) -> dict[str, Any]:
     knowledge, counters = pipeline.transitions.knowledge, pipeline.transitions.counters
     faults, episode, context = pipeline.faults, pipeline.detector.open, knowledge.current
     states = {
-        "fault": faults.lasting,
+        "fault": (faulty := [trouble for trouble in faults.lasting if trouble.is_fault]),
         "paused": counters.paused,
+        "drives off": faults.lasting.keys() & {Trouble.DRIVES_OFF, Trouble.DISABLED},
+        "unexplained": Trouble.UNEXPLAINED in faults.lasting,
         "learning": not knowledge.model,
         "contact": episode and episode.reported,
         "doubt": episode,
@@ -36,12 +38,12 @@ def status(pipeline: SamplePipeline) -> dict[str, Any]:
         "rows": knowledge.archive.measured(context.number) + waiting,
         "dropped": dict(+counters.dropped),
         "frozen": faults.names(Trouble.FROZEN),
-        "faulty": {trouble.value: faults.names(trouble) for trouble in faults.lasting},
+        "faulty": {trouble.value: faults.names(trouble) for trouble in faulty},
         "payload": _payload(knowledge, context),
         "internal_error": error if counters.seen < error_row + RECENT else None,
         "tested": knowledge.noise.tested,
         "changes": [c.figures() | {"since": c.onset[1]} for c in knowledge.holding],
-        "wear": [c.figures() for c in knowledge.holding if c.trend is not None],
+        "wear": [c.figures() for c in knowledge.slow if not c.reversible],
         **pipeline.errors.errors(),
     }
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.features import servo
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.learning.constants import LONGEST_INTERVAL, USUAL_INTERVAL
 from evokm_node.machines.coding import Channel, Label
@@ -46,10 +47,16 @@ class Layout:
     pipeline: Pipeline = NO_PIPELINE  # as configured
     unknown: tuple[tuple[int, ...], ...] = ()  # groups of measured inputs with a delay to find
     limited: tuple[int, ...] = ()  # the measured inputs and the outputs that have `limits`
+    servo: bool = False  # outputs come as goals, and are learned less the first inputs
 
     @property
     def measured(self) -> tuple[Channel, ...]:
         return self.inputs[: len(self.inputs) - len(self.pipeline.sources)]
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether it derives rates, and so presumably predicts forces."""
+        return bool(self.pipeline.derive or self.pipeline.derive_twice)
 
     @property
     def periods(self) -> list[float | None]:
@@ -72,10 +79,11 @@ class Layout:
 
     def table(self, rows: Array, words: list[list[Label]]) -> dict[str, list[Any]]:
         """Measured rows as `train:i` takes them. `words` holds each output's text labels."""
-        x, y = (part.tolist() for part in np.hsplit(rows[:, VALUES], [len(self.measured)]))
+        x, y = np.hsplit(rows[:, VALUES], [len(self.measured)])
+        y = (servo.deflections(-x, y) if self.servo else y).tolist()
         return {
             "t": [t if t == t else None for t in rows[:, TIME].tolist()],
-            "x": x,
+            "x": x.tolist(),
             "y": [[w[int(v)] if w else v for v, w in zip(row, words, strict=True)] for row in y],
         }
 

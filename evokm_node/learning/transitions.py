@@ -11,6 +11,7 @@ from evokm_node.errors import NumericalError
 from evokm_node.learning import events
 from evokm_node.learning.archive import Blocks, Label, spaced_out
 from evokm_node.learning.changes import Cause, Change
+from evokm_node.learning.constants import LAG
 from evokm_node.learning.counters import Counters
 from evokm_node.learning.diagnosis.hypotheses import Kind
 from evokm_node.learning.events import Errors, Reason, Rule
@@ -32,6 +33,7 @@ class Transitions:
     learning: Learning
     expected_until: float = -np.inf  # a change that comes before then is the one announced
     changed_at: float = -np.inf
+    suspected: tuple[Change, Errors] | None = None  # an unknown change, that a search must confirm
 
     @property
     def hold(self) -> float:
@@ -48,8 +50,11 @@ class Transitions:
     def admit(self, blocks: Blocks, steps: Array, novel: Array, learn: bool) -> None:
         """Judged rows enter the archive, and with `learn` the good ones also the model."""
         knowledge, schedule, good = self.knowledge, self.schedule, blocks.labels == Label.GOOD
+        unexplained = blocks.labels == Label.UNEXPLAINED
+        schedule.unexplained += float(steps @ unexplained) * bool(self.suspected)
         if schedule.rows > knowledge.archive.capacity:  # such would be the first to be evicted
-            kept = ~good | spaced_out(blocks.clock, steps)
+            kept = ~(good | unexplained) | spaced_out(blocks.clock, steps)
+            self.counters.dropped["unexplained"] += int((unexplained & ~kept).sum())
             blocks, novel, good = blocks[kept], novel[kept], good[kept]
         knowledge.archive.add(knowledge.current.number, blocks)
         knowledge.unfitted += (count := int(good.sum()))
@@ -105,6 +110,21 @@ class Transitions:
         self.versions.follow(Rule.CORRECTED if new else Rule.RECALLED)
         return change
 
+    def suspect(self, change: Change, errors: Errors) -> None:
+        """No named change explains the rows since this one began, or perhaps earlier ones."""
+        rows = self.knowledge.rows()
+        lately = rows.labels[rows.clock > change.times[0] - LAG]
+        if not (self.suspected and (lately == Label.UNEXPLAINED).any()):
+            self.suspected = change, errors
+            self.schedule.suspected()
+
+    def confirm(self) -> None:
+        """A search has found a sound model for the unexplained rows."""
+        assert self.suspected is not None
+        change, errors = self.suspected
+        self.knowledge.trust_unexplained(change.times[0])
+        self.change(change, change.times[0], errors)
+
     def named(self, context: Context, since: float, new: bool, load: Change | None) -> None:
         """The robot says that it is in this context, which may be `new`, or have another `load`."""
         knowledge, counters, number = self.knowledge, self.counters, context.number
@@ -129,9 +149,17 @@ class Transitions:
         self.counters.last_context = max(self.counters.last_context, context.number)
         knowledge.enter(context, since)
         self.changed_at = knowledge.clock if new else -np.inf
+        self.suspected, self.schedule.unexplained = None, 0.0
+
+    def continued_by(self, found: Change) -> Change | None:
+        """The slow change that it takes further, or brings back as a rest does a warm-up."""
+        for own in (own for own in self.knowledge.slow if own.key == found.key and own.size):
+            if found.trend is not None or -2 < (found.size or 0) / (own.size or 1) < 1:
+                return own
+        return None
 
     def discovered(self, found: Change, errors: Errors) -> None:
-        """In hindsight. It may be a slow change that has grown."""
+        """A slow change, or one that raised no alarm. It may be one that holds and has grown."""
         knowledge, changes = self.knowledge, self.knowledge.changes
         held = knowledge.current.changes
         errors = errors._replace(onset=found.onset[0], onset_t=found.onset[1])
@@ -140,6 +168,7 @@ class Transitions:
             knowledge.changes = changes | {same[0]: changes[same[0]].grown(found)}
             knowledge.refit()
         elif found.trend is None:
+            knowledge.unlearn(found.times[0])  # so that a return to that context is recognised
             self.change(found, found.times[0], errors, "hidden change")
         else:
             self.change(found, knowledge.clock, errors, "slow change", is_news=not same)

@@ -22,6 +22,15 @@ STRONGEST = 3.0  # times its links' mass: the best arms lift their own, and ours
 LEVER, DOUBT = 0.1, 0.01  # metres: from the last joint to a force, and what a lever may be off by
 
 
+def joint_inputs(model: Model) -> tuple[Chain, Array] | None:
+    """A model's chain, and the inputs (orders, joints) that are its positions and their rates."""
+    for term, _ in model.heads[0].machine.basis.terms(Chain)[:1]:
+        chain, owners = opened(term, model.inputs.owner[None])
+        assert isinstance(chain, Chain)
+        return chain, np.array([*dict.fromkeys(owners[0].tolist())]).reshape(-1, chain.joints)
+    return None
+
+
 @dataclass(frozen=True, eq=False)
 class Tool:
     """The last link of one of a body's chains. Features are in the standardised outputs."""

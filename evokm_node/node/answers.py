@@ -10,7 +10,7 @@ from evokm_ports.wire import Message
 
 CHANGES, OUTPUTS = 3, 6  # the most that are listed
 COVERED = 0.9  # of the limits, from which on exploring gains little
-_CHANGE = ("cause", "channel", "size", "size_std", "trend")
+_CHANGE = ("cause", "channel", "size", "size_std", "trend", "other_channels")
 NEWS = ("version", "context", "state", "drifts", "contacts")  # move when `latest` may have
 # For each condition: whether it is ready, and what to do.
 _CONDITIONS = {
@@ -23,6 +23,11 @@ _CONDITIONS = {
     "bad stamps": ("It cannot learn from these stamps.", "Stamp the rows in seconds."),
     "sensor fault": ("It gets bad readings, and learns nothing.", "Check {faulty}."),
     "sensors silent": ("It gets no rows to check itself by.", "Check {silent}."),
+    "drives off": ("The robot's drives are off, so it keeps its model as it is.", ""),
+    "unexplained": (
+        "No: no possible change of the robot explains its rows.",
+        "See what acts on the robot. If it has been rebuilt, keep it moving.",
+    ),
     "contact": ("Something acts on the robot now.", "See what the robot touches."),
     "adapting": ("Not yet: it is adapting to a change.", "Keep the robot moving."),
     "learning": ("No: it has no model yet.", "Move the robot, and send rows."),
@@ -87,6 +92,7 @@ def answers(status: Message, news: Sequence[Message]) -> dict[str, list[Message]
         told["What changed?"] = [
             *({"text": _changed(event), "t": event["t"]} for event in drifts),
             *_lines(f"Wear so far: {change(own)}." for own in status["wear"]),
+            *_lines(f"It comes back by itself: {change(own)}." for own in _reversible(status)),
             *({"text": f"Last contact: {push(event)}.", "t": event["t"]} for event in contacts),
         ] or [{"text": "Nothing."}]
     return told | {"What should I do?": _lines(_advice(status, drifts)) or [{"text": "Nothing."}]}
@@ -94,6 +100,10 @@ def answers(status: Message, news: Sequence[Message]) -> dict[str, list[Message]
 
 def _lines(texts: Iterator[str]) -> list[Message]:
     return [{"text": text} for text in dict.fromkeys(texts) if text]
+
+
+def _reversible(status: Message) -> list[Message]:
+    return [own for own in status.get("changes", ()) if own.get("reversible")]
 
 
 def _changed(drift: Message) -> str:
@@ -147,7 +157,12 @@ def _advice(status: Message, drifts: Sequence[Message]) -> Iterator[str]:
         silent=", ".join(silent) or "the sensors and their connections",
     )
     for drift in (own for own in drifts if own["reason"] != "return"):
-        if drift.get("cause") in CAUSES:
+        key = drift.get("cause"), drift.get("channel")
+        if any((own["cause"], own.get("channel")) == key for own in _reversible(status)):
+            yield "A change that comes back, such as a warm-up, is no wear and needs no repair."
+        elif key[0] == "friction" and drift.get("trend") and drift["size"] < 0:
+            yield "Falling friction is usually a warm-up. See whether it returns after a rest."
+        elif drift.get("cause") in CAUSES:
             yield CAUSES[drift["cause"]][1].format(channel=drift.get("channel"))
         elif drift is drifts[0] and not status["context_name"]:
             yield "If nobody changed the robot, look for a part that has come loose."

@@ -35,7 +35,7 @@ READING = (
 )
 CHANGING = (
     *("retrain", "cancel", "pause", "resume", "pin", "unpin"),
-    *("rollback", "reset", "load", "save", "context", "rename", "forget", "urdf"),
+    *("rollback", "reset", "load", "save", "context", "rename", "forget", "urdf", "calibrate"),
 )
 ALIASES = {"info": "status", "train": "retrain", "continue": "resume"}  # learningMachine's words
 PAGE = 400_000  # values in one reply of `rows`
@@ -153,6 +153,14 @@ class Commands:
             reply = trainer.service.enter(name, t, mass)
         trainer.catch_up()  # a context serves only once it has learned its last rows
         return reply
+
+    def calibrate(self, request: Request) -> Message:
+        """Say that the load in the hand weighs `mass` kg, which sets the `torque_scale`."""
+        trainer, mass = self._trainer(request), _number(request, "mass")
+        if mass is None:
+            raise PortError("bad_request", "'mass' is missing")
+        scale = trainer.command(lambda learner: learner.calibrate(mass), after_rows=True)
+        return {"torque_scale": scale}
 
     def rename(self, request: Request) -> Message:
         """Give `name` to the serving context, or to `context`."""

@@ -159,6 +159,7 @@ class Mapping:
             "pipeline": model_file.pipeline_record(pipeline),
             "outputs": [channel.name for channel in layout.outputs],
             "torque_scale": None if scale is None else scale.tolist(),
+            "servo": layout.servo,
             "periods": {c.name: c.period for c in layout.channels if c.period},
             "classes": {c.name: c.labels for c in model.outputs.channels if c.labels}
             if model

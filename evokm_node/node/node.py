@@ -124,5 +124,6 @@ def connections(prefix: str, config: MappingConfig) -> list[tuple[str, str]]:
     """The connections that the configuration asks for."""
     if config.follow:
         return [(config.follow, f"{prefix}/model:i")]
-    sides = (("input", config.input_from), ("target", config.target_from))
-    return [(s.port, f"{prefix}/{side}:i") for side, sources in sides for s in sources if s.port]
+    sides = {"input": config.input_from, "target": config.target_from}
+    sides["enabled"] = config.enabled_from
+    return [(s.port, f"{prefix}/{side}:i") for side in sides for s in sides[side] if s.port]

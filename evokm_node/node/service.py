@@ -80,6 +80,9 @@ class MappingService:
     def admit(self, rows: Array) -> None:
         self._admission.admit(rows, Counter())
 
+    def enable(self, enabled: bool) -> None:
+        self._admission.enabled = enabled
+
     def note_not_finite(self, channels: list[int]) -> None:
         """A sensor's message, which made no row."""
         count = len(self._config.inputs + self._config.outputs)

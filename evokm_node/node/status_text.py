@@ -13,8 +13,8 @@ IDLE = 10.0  # seconds without a training row, after which the sensors count as 
 WORST_NMSE, WORST_Z = 0.5, 2.0
 CONDITIONS = (
     *("disk trouble", "paused", "internal error", "bad stamps", "sensor fault", "sensors silent"),
-    *("contact", "adapting", "learning", "following", "untested", "inaccurate", "pinned"),
-    "healthy",
+    *("drives off", "unexplained", "contact", "adapting", "learning", "following", "untested"),
+    *("inaccurate", "pinned", "healthy"),
 )
 
 _CAUSES = {
@@ -31,10 +31,19 @@ _FAULTS = {
     "not_finite": "readings that are not finite",
     "frozen": "frozen readings",
     "stamps": "stamps that stand still or are not in seconds",
+    "zeros": "a driver's placeholder zeros",
+    "saturated": "saturated readings",
+    "unrelated": "mere noise",
+}
+_WITHHELD = {
+    "drives_off": "the drives are off",
+    "disabled": "the robot is not enabled",
+    "unexplained": "no possible change explains them",
 }
 _REVISED = {
     "contact": "it was a contact",
-    "fault": "it was a frozen reading",
+    "fault": "it was a sensor's fault",
+    "withholding": "its rows are withheld for another reason",
     "nothing": "the model did not know the place",
 }
 _WHY = {  # a job started
@@ -44,6 +53,7 @@ _WHY = {  # a job started
     Reason.NEW_TERRITORY.value: "the robot had moved into new territory",
     Reason.NEW_CLASS.value: "there was a new class",
     Reason.DRIFT.value: "the robot had changed",
+    Reason.UNEXPLAINED.value: "rows had stayed unexplained",
     Reason.REQUEST.value: "a command asked for that",
     Reason.NUMERICAL.value: "an update had failed numerically",
     Reason.PINNED.value: "the model was pinned",
@@ -63,6 +73,7 @@ _PLAIN = {
     "storage_restored": "the state folder can be written again",
     "job_failed": "the {job} failed: {reason}",
     "internal_error": "internal error ({reason}): {rows} rows are set aside, and the model is kept",
+    "withholding_ended": "rows are no longer withheld",
     "paused": "paused: training rows are rejected",
     "resumed": "resumed: training rows are taken again",
     "reset": "reset: every model was forgotten",
@@ -94,6 +105,8 @@ def condition(status: dict[str, Any]) -> str:
         "stamps" in status.get("faulty", ()),
         state == "fault" or (status.get("rejecting") and not idle),
         idle or unheard or status.get("pairing", {}).get("silent"),
+        state == "drives off",
+        state == "unexplained",
         state == "contact",
         state == "adapting",
         not status["version"],
@@ -163,7 +176,8 @@ def change(figures: dict[str, Any]) -> str:
     size, std = short(unit * figures["size"], 3, "+"), figures.get("size_std")
     size += f" ± {short(unit * std, 1)}" if std else ""
     text = _CAUSES[cause].format(size=size, channel=figures.get("channel"))
-    trend = figures.get("trend")
+    text += ", and the other outputs changed too" * bool(figures.get("other_channels"))
+    trend = None if figures.get("reversible") else figures.get("trend")
     return text + (f" ({short(unit * trend, 2, '+')} an hour)" if trend else "")
 
 
@@ -214,6 +228,8 @@ def _sentence(event: dict[str, Any], context: str) -> str:
         what += f" in {', '.join(event['channels'])}" if event.get("channels") else ""
         cleared = kind == "fault_cleared"
         return f"sensor fault cleared: {what}" if cleared else f"sensor fault: {what}"
+    if kind == "withholding":
+        return f"withholding rows, since {_WITHHELD[reason]}"
     if kind == "drift":
         text = f"drift: {change(event)}, in a {reason} from row {event['onset']}"
         return text + f"; it is in {context}" * ("context" in event)

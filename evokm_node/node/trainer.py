@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from evokm_node.arrays import Array
 from evokm_node.learning.constants import STEP
@@ -13,9 +14,10 @@ from evokm_node.learning.learner import Learner
 from evokm_node.learning.prequential import Residuals
 from evokm_node.learning.retuning.jobs import Job, Outcome
 from evokm_node.machines.tool import Tool
-from evokm_node.node.config import MappingConfig
+from evokm_node.node.config import ChannelConfig, MappingConfig
 from evokm_node.node.ingest.replies import Replies
-from evokm_node.node.ingest.requests import refusing
+from evokm_node.node.ingest.requests import is_enabled, refusing
+from evokm_node.node.ingest.selector import ChannelSelector
 from evokm_node.node.ingest.sensors import Sensors
 from evokm_node.node.jobs.supervisor import Assignment, Workers
 from evokm_node.node.jobs.waiters import Waiters
@@ -50,6 +52,8 @@ class Trainer(Mapping):
         self._port = network.input(f"{prefix}/train:i", self._train)
         self._residuals = network.output(f"{prefix}/residual:o")
         network.input(f"{prefix}/retrain:i", self.retrain)
+        switch = ChannelSelector([ChannelConfig(name="enabled")], config.enabled_from)
+        network.input(f"{prefix}/enabled:i", partial(self._enable, switch))
         self._sensors = Sensors(
             network, prefix, config, self._paired, self._not_finite, self.announce, service.labelled
         )
@@ -77,6 +81,14 @@ class Trainer(Mapping):
         self._rejecting = bool(reply["rejected"]) and not reply["accepted"]
         self._replies.owe(request, reply, single)
         self._gather() if single else self._pump()
+
+    def _enable(self, switch: ChannelSelector, request: Request) -> Message:
+        if len(values := switch.pick(request)[1]) != 1:
+            raise PortError(
+                "bad_request", f"data has {len(values)} values: pick one in enabled_from"
+            )
+        self.service.enable(is_enabled(values[0], "data"))
+        return {}
 
     def _paired(self, rows: Array) -> None:
         self._heard, self._rejecting = time.monotonic(), False

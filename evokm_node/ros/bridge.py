@@ -107,6 +107,10 @@ class RosMapping:
             Listener(node, topic, self._ros.qos, partial(self._hear, topic))
             for topic in self._streams.topics
         ]
+        self._switches = [  # such a state is published only when it changes
+            Listener(node, source.topic, "auto", self._hear_switch, latched=True)
+            for source in filter(None, [self._ros.enabled])
+        ]
         name, waiting = legal(prefix), {"callback_group": ReentrantCallbackGroup()}
         self._out = {
             key: node.create_publisher(kind, f"{name}/{key}", qos)
@@ -138,7 +142,7 @@ class RosMapping:
             network.read(f"{prefix}/residual:o", self._residual)
 
     def renew(self) -> None:
-        for listener in self._listeners:
+        for listener in self._listeners + self._switches:
             try:
                 listener.renew()
             except EvokmError as error:
@@ -192,6 +196,10 @@ class RosMapping:
                 self._publish("std", reply["std"], newest[0])
                 self._flag("novel", reply["novel"])
         self.link.add(rows)
+
+    def _hear_switch(self, messages: list[Any]) -> None:
+        for message in messages:
+            self._streams.switch(message)
 
     def _publish(self, key: str, values: list[Any], stamp: Time) -> None:
         if key == "prediction" or self._out[key].get_subscription_count():

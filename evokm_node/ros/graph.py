@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from evokm_node.errors import EvokmError
 
@@ -34,7 +34,16 @@ def message_type(name: str) -> Any:
 class Listener:
     """Subscribes once a publisher shows the topic's type, with a QoS that hears every publisher."""
 
-    def __init__(self, node: Any, topic: str, qos: str, hear: Callable[[list[Any]], None]) -> None:
+    def __init__(
+        self,
+        node: Any,
+        topic: str,
+        qos: str,
+        hear: Callable[[list[Any]], None],
+        latched: bool = False,
+    ) -> None:
+        """With `latched`, it also gets the last message that a publisher has kept, if all do."""
+        self._latched = latched
         self._node, self.topic, self._qos, self._hear = node, topic, qos, hear
         self._subscription: Any = None
         self._heard, self._publishers, self.overruns = time.monotonic(), 0, 0
@@ -53,6 +62,9 @@ class Listener:
             if old:
                 node.destroy_subscription(old)
             profile = QoSProfile(depth=DEPTH, reliability=policy)
+            kept = {own.qos_profile.durability for own in publishers}
+            if self._latched and kept == {DurabilityPolicy.TRANSIENT_LOCAL}:
+                profile.durability = DurabilityPolicy.TRANSIENT_LOCAL
             self._subscription = node.create_subscription(kind, self.topic, self._take, profile)
 
     def silence(self, seconds: float) -> str | None:

@@ -12,7 +12,7 @@ from evokm_ports.wire import Message
 
 OK, WARN, ERROR, STALE = range(4)
 LASTS, REPEAT = 3.0, 30.0  # seconds that a warning stands, and before it is logged again
-_CONTENT = ("healthy", "learning", "following", "pinned")
+_CONTENT = ("healthy", "learning", "following", "pinned", "drives off")
 _KEYS = ("state", "version", "accepted", "nmse", "context", "drifts", "contacts", "faults")
 
 

@@ -94,6 +94,7 @@ class Link:
                 cut = 1 + self._inputs
                 x, y = [row[1:cut] for row in batch], [row[cut:] for row in batch]
                 rows = {"t": [row[0] for row in batch], "x": x, "y": y}
+                rows["enabled"] = [row[1] == row[1] for row in batch]
                 try:
                     reply = port.request(rows | {"client": client, "seq": seq})
                 except PortError as error:

@@ -6,7 +6,7 @@ import itertools
 import time
 from collections import Counter
 from collections.abc import Callable
-from math import isfinite
+from math import isfinite, nan
 from typing import Any
 
 from evokm_node.errors import EvokmError
@@ -37,6 +37,7 @@ class Streams:
         self._newest: dict[int, float] = {}
         self._joints: set[str] = set()
         self._lost: Counter[str] = Counter()
+        self._switch, self._enabled = config.ros.enabled and Field(config.ros.enabled), True
         self.topics = [*dict.fromkeys(f.source.topic for side in self._sides for f in side)]
 
     @property
@@ -44,7 +45,10 @@ class Streams:
         return self._lost + self._pairer.unmatched
 
     def take(self, topic: str, message: Any, t: float) -> tuple[list[Row], bool]:
-        """The rows [t, inputs…, outputs…] that it completes, and whether it brought inputs."""
+        """The rows [t, inputs…, outputs…] that it completes, and whether it brought inputs.
+
+        Their readings are NaN while the robot is not enabled.
+        """
         try:
             parts = self._read(topic, message)
         except EvokmError as error:
@@ -62,7 +66,16 @@ class Streams:
             if self._sides[1]:
                 slots = tuple(sorted(values))
                 rows += self._pairer.add(slots, t + offset, [values[slot] for slot in slots])
-        return rows, fresh
+        return rows if self._enabled else [[row[0]] + [nan] * len(row[1:]) for row in rows], fresh
+
+    def switch(self, message: Any) -> None:
+        """Takes a message that says whether the robot is enabled."""
+        try:
+            values = self._switch.read(message) if self._switch else {}
+        except EvokmError as error:
+            self._warn(str(error))
+        else:
+            self._enabled = all(values.values()) if values else self._enabled
 
     def inputs(self) -> Row | None:
         """The newest value of every input, unless one is missing or stale."""

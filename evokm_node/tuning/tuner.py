@@ -13,7 +13,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from evokm_node.arrays import Array, spaced
-from evokm_node.body.motion import Motion
+from evokm_node.body.motion import Motion, seen_roles
+from evokm_node.features import validity
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.model import Model, extent
@@ -109,7 +110,11 @@ def solve(
     `validation` is the hold-out set for that objective, and otherwise stops the search early.
     `rescale` lets the outputs be standardised anew once their outliers are known.
     """
-    began, evaluations, given = time.monotonic(), 0, rows
+    began, evaluations, flawed = time.monotonic(), 0, _flaws(inputs, outputs, rows, tuning)
+    if flawed:
+        rows = rows.part(~np.any([*flawed.values()], axis=(0, 2)))
+        outputs = Coding.fit(outputs.channels, rows.y, tuning.standardize) if rescale else outputs
+    given = rows
 
     def searched(kept: Array) -> Result:
         nonlocal evaluations
@@ -136,7 +141,18 @@ def solve(
     if count := int(outliers.sum()) + result.outliers:
         said = f"{result.reason} Left out outliers in {count} of {len(rows)} rows."
         result = dataclasses.replace(result, reason=said.lstrip(), outliers=count)
-    return dataclasses.replace(result, evaluations=evaluations, seconds=time.monotonic() - began)
+    said = " ".join([result.reason, *validity.described(flawed, outputs.names)])
+    seconds = time.monotonic() - began
+    return dataclasses.replace(result, reason=said, evaluations=evaluations, seconds=seconds)
+
+
+def _flaws(inputs: Coding, outputs: Coding, rows: Rows, tuning: Tuning) -> validity.Flaws:
+    """Only an arm's. Any other mapping may well be zero, or have a ceiling, in many of its rows."""
+    if not outputs.plain or tuning.preset or not (found := validity.of_torques(rows.y)):
+        return {}
+    left = (~np.any([*found.values()], axis=(0, 2))).sum()
+    is_arm = rows.pipeline.derive_twice or seen_roles(rows.x, inputs.names) is not None
+    return found if is_arm and left >= validity.WINDOW else {}
 
 
 def _solve(

@@ -82,6 +82,12 @@ def test_the_recipes(tmp_path):
     run_page(DOCS / "recipes.md", tmp_path, free_endpoint())
 
 
+@pytest.mark.slow
+def test_the_servo_recipe(tmp_path):
+    run_page(DOCS / "servo.md", tmp_path, free_endpoint())
+    assert config.parse((tmp_path / "robot.yaml").read_text()).mappings["arm"].servo
+
+
 def test_the_compiled_model(need, tmp_path):
     need(shutil.which("cc"), "install a C compiler")
     assert re.search(r"is -22\.\d+, give", run_page(DOCS / "control.md", tmp_path, free_endpoint()))

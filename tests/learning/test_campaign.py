@@ -45,7 +45,8 @@ def test_the_lives_have_every_mishap_and_only_the_healthy_have_none():
         assert own["kill"] == 2 and (life.kind != "healthy" or len(own) == 1)
         assert all(m.end < life.path.seconds - 30 for m in life.mishaps if m.kind != "kill")
     assert kinds.keys() == {*CHANGES, *SPOILERS, *COMMANDS, "kill"}
-    assert {*map(kind_of, range(60))} == KINDS.keys() and max(life.t[-1] for life in lives) > 3600
+    assert {*map(kind_of, range(60))} == KINDS.keys() - {"shift"}
+    assert max(life.t[-1] for life in lives) > 3600
     assert {5, 200} <= {life.sensors.rate for life in lives}
 
 

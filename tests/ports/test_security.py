@@ -86,7 +86,7 @@ def test_only_listed_keys_get_in_and_a_read_only_key_changes_nothing(nodes, keys
 
 def test_every_port_listens_on_loopback_by_default(trained):
     entries = trained.port(None).request({"op": "list"})["ports"]
-    assert len(entries) == 12 and all(e["endpoint"].startswith("tcp://127.0.0.1:") for e in entries)
+    assert len(entries) == 13 and all(e["endpoint"].startswith("tcp://127.0.0.1:") for e in entries)
 
 
 @pytest.mark.parametrize(

@@ -260,6 +260,19 @@ def test_restart(peer, bridge, nodes, robot):
         peer.matched(arm, head)
 
 
+def test_restart_hears_that_the_robot_is_not_enabled(peer, bridge, nodes, robot):
+    ros = REACHING["ros"] | {"enabled": {"topic": "/running", "field": "data"}}
+    node, (arm, head, send) = nodes({"ros": ros}).start(), reaching(peer)
+    client, running = node.client(), peer.node.create_publisher(Bool, "/running", LATCHED)
+    running.publish(Bool(data=False))  # before the bridge has started
+    bridge(node)
+    peer.matched(arm, head, running)
+    peer.until(lambda: send(robot, 5) or client.status()["state"] == "drives off")
+    running.publish(Bool(data=True))
+    peer.until(lambda: send(robot, 5) or client.status()["state"] != "drives off")
+    assert client.settle()["dropped"]["drives_off"] > 0
+
+
 def test_operating(peer, bridge, nodes, robot, tmp_path):
     evokm("keys", tmp_path / "keys", "operator")
     keys = Keys.load(tmp_path / "keys/operator.secret")

@@ -7,10 +7,11 @@ import dataclasses
 import itertools
 
 import numpy as np
+from scipy import signal
 
 from lives import bodies, mishaps, work
 from lives.bodies import NEW, Array, Defect, Shape
-from lives.mishaps import CONTACTS, READINGS, SPOILERS, STOPS, Mishap
+from lives.mishaps import CONTACTS, READINGS, SPOILERS, STEPS, STOPS, Mishap
 from lives.sensors import Sensors
 
 # Each kind of life, how many of 20 seeds have it, and the share of its robots that are arms.
@@ -20,7 +21,9 @@ KINDS = {
     "poses": (2, 0.0),
     "healthy": (2, 0.35),
     "hour": (0, 0.7),
+    "shift": (0, 1.0),  # no seed has it by itself: see tools/shifts.py
 }
+THERMAL = 600.0  # seconds: the time constant of a gear's temperature
 
 
 def kind_of(seed: int) -> str:
@@ -31,8 +34,8 @@ def kind_of(seed: int) -> str:
 class Life:
     """Its arrays have a row for each sample."""
 
-    def __init__(self, seed: int) -> None:
-        self.seed, self.kind = seed, kind_of(seed)
+    def __init__(self, seed: int, kind: str | None = None) -> None:
+        self.seed, self.kind = seed, kind or kind_of(seed)
         self._rng, self._elsewhere, *streams = np.random.default_rng([seed, 2]).spawn(5)
         rng, body = self._rng, bodies.draw(streams[0], KINDS[self.kind][1])
         self.body, streaming = body, self.kind != "poses"
@@ -153,6 +156,7 @@ class Life:
 
     def _shapes(self, changes: list[Mishap]) -> list[Shape]:
         shares = np.reshape([mishap.share(self.t) for mishap in changes], (-1, len(self.t)))
+        shares = self._warmth()[None] if self.kind == "shift" else shares
         return [
             tuple(
                 mishap.defect._replace(size=share * mishap.defect.size)
@@ -161,6 +165,11 @@ class Life:
             )
             for row in shares.T.tolist()
         ]
+
+    def _warmth(self) -> Array:
+        """From 0 to 1. The gears warm up while they move, and cool down while they stand."""
+        moving, step = self.states[:, 1].any(1), 1 / self.sensors.rate / THERMAL
+        return np.round(STEPS * signal.lfilter([step], [1, step - 1], moving)) / STEPS
 
     def _suffer(self, index: int, mishap: Mishap) -> Mishap:
         """Puts it into the rows, and gives it its size."""

@@ -60,6 +60,8 @@ class Mishap:
 
 def of_a_working_day(rng: np.random.Generator, kind: str, dynamic: bool) -> list[str]:
     """The kinds that only such lives have. An hour has them all."""
+    if kind == "shift":
+        return ["zeros", *STOPS]
     own = ["noise", "zeros", "creep", *(("warm-up", *STOPS) if dynamic else ())]
     count = {"hour": len(own), "working day": int(rng.integers(1, 3))}.get(kind, 0)
     return [*map(str, rng.choice(own, count, replace=False))]
@@ -74,12 +76,14 @@ def draw(
     """
     last, many = path.stints[-1].start, 4 if kind == "hour" else 1
     kinds = [own for own in further if own not in STOPS]
-    for family, mean in _FAMILIES * (kind != "healthy"):
+    for family, mean in _FAMILIES * (kind not in ("healthy", "shift")):
         if not (kind == "poses" and family is CONTACTS):
             kinds += map(str, rng.choice(family, min(2 * many, rng.poisson(many * mean))))
-    if kind != "healthy" and not {*kinds} & {*CHANGES, *CONTACTS}:
+    kinds += ["restart"] * (kind == "shift")
+    if kind not in ("healthy", "shift") and not {*kinds} & {*CHANGES, *CONTACTS}:
         kinds.append(str(rng.choice(_FAMILIES[0][0])))
     mishaps = [Mishap(s.kind, s.start + 1, s.end - 0.5) for s in path.stints if s.kind in STOPS]
+    mishaps += [Mishap("warm-up", 0, last)] * (kind == "shift")
     for own in kinds:
         seconds = rng.uniform(*_SECONDS.get(own, (0, 0))) * (20 if own in SLOW and many > 1 else 1)
         seconds = max(seconds, 5 / rate * (own in CONTACTS), 1 / rate * (own in READINGS))

@@ -60,7 +60,7 @@ def live(life: Life) -> Transcript:
 
 def look_interval(life: Life) -> float:
     """Seconds from one look at the whole model to the next."""
-    return 20.0 if life.kind == "hour" else 2.0
+    return {"hour": 20.0, "shift": 5.0}.get(life.kind, 2.0)
 
 
 class Run:

@@ -15,7 +15,9 @@ class Sensors:
         self._rng, self._orders = rng, 2 if body.dynamic else 1
         servo = kind == "working day" and body.dynamic and rng.random() < 0.25
         rates = [25, 50, 100, 125] if body.dynamic else [5, 10, 25, 30, 50, 100, 200]
-        self.rate = float({"poses": 1, "hour": 25}.get(kind, 30 if servo else rng.choice(rates)))
+        self.rate = float(
+            {"poses": 1, "hour": 25, "shift": 25}.get(kind, 30 if servo else rng.choice(rates))
+        )
         self.unit = float(rng.choice([1, 180 / np.pi]))  # of the inputs, in one radian
         # One arm's driver in four lists the joints in another order, and may reverse velocities.
         driver, joints = rng.spawn(1)[0], len(body.low)
@@ -37,7 +39,7 @@ class Sensors:
             self._tick, self._tremble, self._speed_step = np.pi / 2048, 0.0, 50 * np.pi / 2048
         self._level = rng.choice([1e-6, 0.5]) * self.noise  # the outputs' own quantisation
         self.outliers = rng.choice([0, rng.uniform(0.001, 0.02)], p=[0.8, 0.2])  # share of rows
-        self.outliers *= kind != "healthy"
+        self.outliers *= kind not in ("healthy", "shift")
         kinds = ["exact", "jitter"] + ["bursts", "rounded"] * (self.rate >= 25)
         kinds += ["none"] * (self.rate >= 25 and not body.dynamic)
         self.stamping = str(rng.choice(["poses", "none"] if kind == "poses" else kinds))

@@ -111,7 +111,7 @@ def draw(body: Body, rng: np.random.Generator, kind: str, known: bool, stops: li
         if rng.random() < 0.2:
             path.add(str(rng.choice(["job", "grid"])), rng.uniform(10, 20))
         path.add("free", rng.uniform(40, 50))
-    end, stretch = (3600, 8) if kind == "hour" else (max(55, path.seconds + 35), 1)
+    end, stretch = (3600, 8) if kind in ("hour", "shift") else (max(55, path.seconds + 35), 1)
     due = sorted(zip(rng.uniform(path.seconds + 5, end, len(stops)), stops, strict=True))
     while path.seconds < end or due:
         if due and due[0][0] <= path.seconds:

@@ -13,12 +13,14 @@ from evokm_node.learning.constants import CORRELATION, EVIDENCE, MIN_ROWS, NORMA
 from evokm_node.learning.diagnosis.frames import Frames
 from evokm_node.learning.diagnosis.innovations import Innovations
 from evokm_node.learning.diagnosis.noise import Scored, medians
+from evokm_node.learning.events import Trouble
 from evokm_node.learning.readings.faults import Faults
 from evokm_node.learning.rows import NUMBER, VALUES, intervals
 from evokm_node.learning.transitions import Transitions
 from evokm_node.machines.model import Model
 
 PAST = 20 * MIN_ROWS  # released rows that are kept at least
+WITHHELD = Trouble.DRIVES_OFF, Trouble.UNRELATED, Trouble.UNEXPLAINED
 
 
 class InnovationBuffer:
@@ -94,6 +96,7 @@ class InnovationBuffer:
             labels[self._spikes(count)] = Label.SPIKE
         self.held, good = self.held[count:], labels == Label.GOOD
         if good.any():
+            self.end_troubles()
             sound = rows if good.all() else rows[good]
             self.past = Innovations.joined([self.past, sound])
             self.learned = self.learned + [sound] * learn
@@ -103,6 +106,15 @@ class InnovationBuffer:
             Blocks(rows.rows, rows.clock, labels), rows.steps, rows.novel, learn
         )
 
+    @property
+    def troubles(self) -> list[Trouble]:
+        """Those for which an error's rows are withheld, perhaps since before a restart."""
+        return [trouble for trouble in self._faults.lasting if trouble in WITHHELD]
+
+    def end_troubles(self) -> None:
+        for trouble in self.troubles:
+            self._faults.end(trouble)
+
     def _spikes(self, count: int) -> Array:
         """Which of the first held rows are outliers. A reading that has jumped there is a fault."""
         assert self.model is not None
@@ -111,7 +123,13 @@ class InnovationBuffer:
         values = around.rows[:, VALUES][:, places]
         outliers = (around.outliers(self.noise) & ~self.model.outputs.is_class)[own].any(1)
         usual = np.quantile(np.abs(np.diff(values, axis=0, prepend=0)), 0.7, axis=0) + 1e-100
-        jumped = (np.abs(values - medians(values)) > 2 * NORMAL * usual)[own] & outliers[:, None]
+        # A peak that the model expects in part is a real one, and a servo's goal may jump.
+        scores = Scored.by(self.model, self._layout, around.rows).scores
+        expected = self.model.outputs.decode(scores)[0]
+        peaks = np.inf if self._layout.servo else np.abs(expected - medians(expected))
+        least = np.tile(2 * NORMAL * usual, (len(values), 1))
+        least[:, len(self._layout.measured) :] += NORMAL * peaks
+        jumped = (np.abs(values - medians(values)) > least)[own] & outliers[:, None]
         self._faults.blip(places, jumped, around.rows[own, NUMBER])
         return np.asarray(outliers)
 

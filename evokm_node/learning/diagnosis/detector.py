@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,38 +14,23 @@ from evokm_node.learning.constants import (
     BRIEF,
     CALM,
     CORRELATION,
-    EVIDENCE,
     LAG,
     MARGIN,
     MIN_ROWS,
     NORMAL,
 )
-from evokm_node.learning.diagnosis import frozen
+from evokm_node.learning.diagnosis import frozen, unmeasured
 from evokm_node.learning.diagnosis.buffer import InnovationBuffer
+from evokm_node.learning.diagnosis.episode import RECENT, SOON, Candidates, Episode
 from evokm_node.learning.diagnosis.hypotheses import Explanation, Hypotheses, Kind, best
 from evokm_node.learning.diagnosis.noise import Scored, medians
-from evokm_node.learning.events import Errors
-from evokm_node.learning.knowledge import Changes, Knowledge
+from evokm_node.learning.events import Errors, Trouble
 from evokm_node.learning.prequential import errors_of
 from evokm_node.learning.readings.faults import Faults
 from evokm_node.learning.rows import NUMBER, VALUES, stamp
 from evokm_node.learning.transitions import Transitions
-from evokm_node.machines.model import Model
 
-RECENT = 3.0  # seconds of an error that are weighed, since one cause may have followed another
-SOON = 1e-6  # seconds by which sums of intervals may differ
-
-
-@dataclass
-class Episode:
-    """An error, from its alarm until its explanation is no longer provisional."""
-
-    onset: float
-    due: float  # when it is next examined
-    model: Model  # which has learned nothing of it
-    others: dict[Changes, Model]  # the states that the robot may have returned to
-    reported: Errors | None = None
-    acted_on: tuple[Explanation, Knowledge] | None = None  # with what was known before that
+UNKNOWN = Kind.CHANGE, Change().key, frozenset[int]()
 
 
 class ChangeDetector:
@@ -53,11 +38,16 @@ class ChangeDetector:
         self._transitions, self._faults, self._hold = transitions, faults, transitions.hold
         self._knowledge, self._counters = transitions.knowledge, transitions.counters
         self._layout = self._knowledge.archive.layout
-        self.span = np.zeros(len(self._layout.channels))  # each channel's range
+        self.bounds = np.zeros((2, len(self._layout.channels)))  # each channel's extremes
         self.suspicious = False  # an error was there before its alarm
         self.buffer = InnovationBuffer(transitions, faults)
+        self._candidates = Candidates(transitions)
         self.open: Episode | None = None  # whose rows are held back
         self.provisional: Episode | None = None  # whose rows have been learned
+
+    @property
+    def span(self) -> Array:
+        return np.asarray(self.bounds[1] - self.bounds[0])
 
     def clear(self) -> Array:
         """Starts afresh, as for another model. Returns the rows that were held back."""
@@ -73,6 +63,13 @@ class ChangeDetector:
     def flush(self) -> None:
         """Learns the rows that only wait for the next ones."""
         self.buffer.release(-np.inf if self.open else np.inf)
+
+    def explained(self) -> None:
+        """The unexplained rows are those of a changed robot."""
+        self.buffer.release(label=Label.UNEXPLAINED)
+        self.buffer.end_troubles()
+        self._transitions.confirm()
+        self.clear()
 
     def feed(self, scored: Scored, clock: Array, steps: Array, moving: Array) -> Array:
         """Takes rows up to the first that calls for a verdict. Returns which of those err."""
@@ -96,6 +93,7 @@ class ChangeDetector:
                     self._knowledge.refit()
                 onset, others = buffer.held.onset(buffer.noise), self._knowledge.alternatives()
                 self.open = Episode(onset, onset + BRIEF, buffer.model, dict(others))
+                self.open.trouble = next(iter(buffer.troubles), None)
             elif stops[last] and self.provisional:
                 self._reconsider(self.provisional)
         if self.open and (now >= self.open.due - SOON or (episode and alarms[last])):
@@ -105,76 +103,47 @@ class ChangeDetector:
     def _last_error(self, episode: Episode) -> float:
         return float(self.buffer.held.clock[self.buffer.held.level >= 0].max(initial=episode.onset))
 
-    def _sudden(
-        self, hypotheses: Hypotheses, episode: Episode, start: float, end: float = np.inf
-    ) -> list[Explanation]:
-        """All that may have happened at its onset. A contact lasts from `start` to `end`."""
-        clock, seconds = hypotheses.frames.clock, self._knowledge.clock - episode.onset
-        step = Change(times=(episode.onset,) * 2, shares=(0.0, 1.0))
-        announced = self._transitions.announced
-        found = [*hypotheses.returns(episode.others, step)]
-        # In a new place, the errors of an untested model show no more than its own ignorance.
-        if self._knowledge.noise.tested or announced or hypotheses.frames.novelty < 0.5:
-            found = [
-                own.costing(own.cost - 2 * MARGIN * announced)
-                for own in (*found, *hypotheses.changes(step))
-            ]
-            # Without a body a push looks just like an offset, so none outlasts `hold`.
-            if hypotheses.tools or seconds < self._hold - SOON or end < np.inf:
-                steady, soft = (1.0 * (clock >= t) * (clock <= end) for t in (episode.onset, start))
-                soft, age = soft if hypotheses.tools else steady, seconds / max(self._hold, RECENT)
-                found += hypotheses.contacts(steady, soft, age)
-        return [hypotheses.nothing(), *found]
-
-    def _gradual(self, hypotheses: Hypotheses) -> list[Explanation]:
-        """The model was wrong in some such way already. Hindsight will say since when.
-
-        That is no surprise for a change that grows, or that has only just been found.
-        """
-        held = self._knowledge.holding
-        costs = {change.key: 2 * MARGIN for change in held if change.columns}
-        if self._transitions.adapting:
-            costs |= {change.key: 0 for change in held[-1:] if change.columns}
-        return [
-            own.costing(costs.get(own.change.key, EVIDENCE))
-            for own in hypotheses.changes(Change(), 0)
-            if own.cost < np.inf
-            and (own.change.key in costs or own.change.cause is not Cause.PAYLOAD)
-        ]
-
     def _examine(self, episode: Episode) -> None:
         buffer, now, hold = self.buffer, self._knowledge.clock, self._hold
-        buffer.release(now - LAG, Label.CONTACT)
+        buffer.release(now - (RECENT if episode.trouble else LAG), episode.label)
         held, last, seconds = buffer.held, self._last_error(episode), now - episode.onset
         calm = now - last >= CALM - SOON
         lasted = seconds >= hold - SOON and len(held) >= MIN_ROWS and not calm
         # Each look costs time, so they come ever more seldom, but there is one at `hold`.
         wait = float(np.clip(seconds / 3, BRIEF, 2 * CORRELATION))
         episode.due = now + (min(wait, hold - seconds) if seconds < hold - SOON else wait)
+        if self._is_unmeasured(episode, calm):
+            return
         # A change may take a moment to set in, and jolt the robot. No hypothesis describes that.
-        skipped = max(min(seconds / 4, CORRELATION) * lasted, last - RECENT - episode.onset)
+        settled = seconds > 4 * BRIEF and len(held) > MIN_ROWS * 0.7
+        blur = CALM * self._layout.is_dynamic  # derived rates spread a jolt out
+        jolt = min(seconds / 4, CORRELATION) if lasted else min(seconds / 2, blur) * settled
+        skipped = max(jolt * (not calm), last - RECENT - episode.onset)
         start, earlier = min(held.clock[0], episode.onset), self.provisional
         edges = [start, episode.onset, *[last + SOON] * calm]
         changed = earlier and earlier.acted_on and earlier.acted_on[0].kind is not Kind.NOTHING
         earliest = earlier.onset if earlier and changed else -np.inf
         hypotheses = Hypotheses(frames := buffer.frames(episode.model, edges, skipped, earliest))
-        options = self._sudden(hypotheses, episode, start, last if calm else np.inf)
-        still = frozen.still(self._layout, buffer.recent(), self.span, episode.onset)
+        options = self._candidates.sudden(hypotheses, episode, start, last if calm else np.inf)
+        options += [*self._candidates.ramps(hypotheses, episode, options)]
+        still = frozen.still(episode.model, self._layout, buffer.recent(), self.span, episode.onset)
         options += hypotheses.frozen({c: dead for c, dead in still.items() if dead or lasted})
-        gradual = self._gradual(hypotheses) if best(options) is not options[0] else []
+        gradual = self._candidates.gradual(hypotheses) if best(options) is not options[0] else []
         null = best([options[0], *gradual])
         found = best([null, *options])
         rival = best(own for own in (null, *options) if own.kind is not Kind.FROZEN)
         wrong = held.steps[(np.abs(medians(held.z)) > NORMAL * buffer.noise.scale).any(1)]
         long = len(wrong) > 2 and wrong.sum() >= BRIEF - SOON
-        settled = seconds > 4 * BRIEF and len(held) > MIN_ROWS * 0.7
         errors = errors_of(frames, held.rows[min(held.at(episode.onset), len(held) - 1)])
         announced = self._transitions.announced
         # Arms take loads and go back to earlier states every day. Any other change must last.
         load = found.change.cause is Cause.PAYLOAD and found.change.is_significant
-        clear = all(own is found or own.score < found.score - MARGIN for own in options)
-        usual = found.kind is Kind.RETURN or load or announced
+        clear = all(own.key == found.key or own.score < found.score - MARGIN for own in options)
+        long |= found.kind is Kind.RETURN and clear and settled  # an unsure model never errs widely
+        grows = found.change.trend is not None and self._transitions.continued_by(found.change)
+        usual = found.kind is Kind.RETURN or load or grows or announced
         prompt = usual and (settled or (clear and found.kind is Kind.RETURN))
+        ended = found.kind is Kind.CONTACT and not found.lasts
         if found is null:
             unsure = not self._knowledge.noise.tested or (settled and self._transitions.adapting)
             if calm or lasted or (unsure and not still):
@@ -186,19 +155,61 @@ class ChangeDetector:
                 self.freeze([*found.members], [*still])
         elif found.kind is not Kind.CONTACT and long and (lasted or (prompt and not calm)):
             if found.kind is Kind.RETURN or not self._explained_by_earlier(episode):
+                # A Gaussian's mapping may change in any smooth way, but an arm may not.
+                if hypotheses.tools and found.key == UNKNOWN and not announced:
+                    self._transitions.suspect(found.change, errors)
+                    self._withhold(episode, Trouble.UNEXPLAINED, [])
+                    return
                 buffer.release(episode.onset, Label.DOUBTFUL)
-                buffer.release(episode.onset + skipped, Label.CONTACT)
+                buffer.release(episode.onset + skipped, episode.label)
                 self._accept(episode, found, errors)
-        elif calm and (found.kind is Kind.CONTACT or now - last > hold or not long):
+        elif calm and (ended or now - last > hold or not long):
             self._end_contact(episode, errors, last)
-        elif long and not (episode.reported or announced):  # a Gaussian errs in many ways
+        elif long and not (episode.reported or episode.trouble or announced or grows):
+            # A Gaussian errs in many ways.
             plain = bool(hypotheses.tools) or found.score > null.score + 2 * MARGIN
             if plain and self._knowledge.noise.tested and not self._explained_by_earlier(episode):
                 episode.reported = errors
                 self._counters.emit(events.Contact(*errors))
 
+    def _is_unmeasured(self, episode: Episode, calm: bool) -> bool:
+        """Whether its outputs measure no working robot, or may not. Then nothing is weighed."""
+        buffer, standing = self.buffer, episode.trouble
+        rows, again = buffer.held, standing not in (None, Trouble.UNEXPLAINED)
+        if calm and not again:
+            return False
+        # A model that does not know the place sees no error in it, however bad the readings are.
+        quiet = min(rows.at(self._last_error(episode)) + 1, len(rows) - unmeasured.ENOUGH // 2)
+        rows = rows[max(0, quiet) if calm else rows.at(episode.onset) :]
+        found = unmeasured.trouble(episode.model, self._layout, rows, self.bounds)
+        if again and standing is not (found and found.trouble):
+            if len(rows) < unmeasured.ENOUGH and not calm:  # as after a restart
+                return True
+            buffer.release(label=episode.label)  # whatever error remains is another one
+            self._close()
+            return True
+        if found and found.is_clear and found.trouble is Trouble.SATURATED:
+            self.freeze(found.channels, [])
+        elif found and found.is_clear:
+            self._withhold(episode, found.trouble, found.channels)
+        return bool(found and (found.is_clear or again or len(rows) < 2 * unmeasured.ENOUGH))
+
+    def _withhold(self, episode: Episode, trouble: Trouble, channels: list[int]) -> None:
+        held, seconds = self.buffer.held, self._knowledge.clock - episode.onset
+        # A contact that has lasted was a real one, and the trouble has only followed it.
+        if episode.reported and seconds > RECENT and trouble is not Trouble.UNEXPLAINED:
+            self._counters.emit(*self.interruption())
+            self._counters.contacts += 1
+        else:
+            self._revise(episode, Kind.FROZEN if trouble.is_fault else Kind.WITHHELD)
+        if episode.trouble and episode.trouble is not trouble:
+            self._faults.end(episode.trouble)
+        episode.trouble, episode.reported = trouble, None
+        self._faults.begin(trouble, channels, len(held), int(held.rows[0, NUMBER]))
+
     def _close(self) -> None:
         self.open = None
+        self.buffer.end_troubles()
         self.buffer.restart()
 
     def interruption(
@@ -219,8 +230,8 @@ class ChangeDetector:
         last = min(last, large[-1]) if len(large) else last
         self._counters.emit(*self.interruption(errors, last))
         self._counters.contacts += bool(episode.reported)
-        if episode.reported:
-            buffer.release(label=Label.CONTACT)
+        if episode.reported or episode.trouble:
+            buffer.release(label=episode.label)
         buffer.release(last + SOON, Label.DOUBTFUL)
         self._close()
         self.flush()
@@ -241,6 +252,12 @@ class ChangeDetector:
         """It is a change. If the episode has been reported as another one, that is revised."""
         self.buffer.release(learn=False)
         self._close()
+        if found.change.trend is not None or self._transitions.continued_by(found.change):
+            self._transitions.discovered(replace(found.change, onset=errors[2:4]), errors)
+            whole = next(own for own in self._knowledge.slow if own.key == found.change.key)
+            self._revise(episode, Kind.CHANGE, whole)
+            self.provisional = None  # hindsight follows it from here on
+            return self.renew()
         before, now = self._knowledge.copy(), self._knowledge.clock
         revising = bool(episode.acted_on and episode.reported)
         what = found.members if found.kind is Kind.RETURN else found.change
@@ -250,7 +267,7 @@ class ChangeDetector:
         self.provisional = replace(
             episode, due=2 * now - episode.onset, reported=reported, acted_on=(found, before)
         )
-        self.renew()
+        return self.renew()
 
     def _revise(self, episode: Episode, now: Kind, change: Change | None = None) -> None:
         if episode.reported:
@@ -277,17 +294,17 @@ class ChangeDetector:
             episode.others[acted.members] = self._knowledge.model
         timely = (Cause.PAYLOAD, acted.change.cause) if seconds < self._hold else [*Cause]
         options = [hypotheses.weighed(acted.change)] if acted.kind is Kind.CHANGE else []
-        for own in self._sudden(hypotheses, episode, episode.onset):
+        for own in self._candidates.sudden(hypotheses, episode, episode.onset):
             allowed = {Kind.CHANGE: own.change.cause in timely, Kind.CONTACT: changed}
             options += [own] * allowed.get(own.kind, True)
         standing = best([own for own in options if own.key == acted.key] or options)
         found = best(options)
         bar = standing.fit.evidence + MARGIN  # its prior odds have been overcome
         if found.score > bar and not changed:
-            bar = max(bar, best(self._gradual(hypotheses)).score)
+            bar = max(bar, best(self._candidates.gradual(hypotheses)).score)
         if found.score > bar and later:  # it must also beat the two errors with a cause each
             rest, later = Hypotheses(frames.given(standing.fit)), replace(later, others={})
-            bar = max(bar, best(self._sudden(rest, later, later.onset)).score)
+            bar = max(bar, best(self._candidates.sudden(rest, later, later.onset)).score)
         if found.score <= bar:
             if changed and not later:
                 self._knowledge.refit()
@@ -326,7 +343,11 @@ class ChangeDetector:
         self._counters.emit(*self.interruption())
         if self.open:
             self._revise(self.open, Kind.FROZEN)
-        self.buffer.release(label=Label.FROZEN)
-        knowledge.relabel(knowledge.rows().rows[:, NUMBER] >= since, Label.FROZEN)
-        self._faults.freeze(channels, rows[-1, VALUES][channels], count, since)
+        clipped = frozen.is_clipped(self._layout, rows[-count - 1 :, VALUES], channels, self.bounds)
+        trouble = Trouble.SATURATED if clipped else Trouble.FROZEN
+        self.buffer.release(label=Label[trouble.name])
+        self.buffer.end_troubles()
+        knowledge.relabel(knowledge.rows().rows[:, NUMBER] >= since, Label[trouble.name])
+        self._faults.frozen_at = rows[-1, VALUES][channels]
+        self._faults.begin(trouble, channels, count, since)
         self.clear()

@@ -128,14 +128,15 @@ class Frames:
         delta = vectors @ (shrink * moments), vectors * np.sqrt(left * shrink)
         return Fit(evidence, scale, residuals, scale**2 * framed @ framed.T, *delta)
 
-    def fit_gram(self, gram: Array, odds: Array = USUAL) -> Fit:
-        """For B Bᵀ, and these prior odds of its `SCALES`."""
+    def fit_gram(self, gram: Array, odds: Array = USUAL, effect: Array | None = None) -> Fit:
+        """For B Bᵀ, and these prior odds of its `SCALES`, beside a known effect."""
+        residuals = self._residuals if effect is None else self.plain(effect).residuals
         values, vectors = np.linalg.eigh(self._whitener @ gram @ self._whitener.T)
-        r = self._whitener @ self._residuals
+        r = self._whitener @ residuals
         evidence, scale, _ = self._integrated(
             values, values.clip(0) * (vectors.T @ r) ** 2, r, odds
         )
-        return Fit(evidence, scale, self._residuals, scale**2 * gram)
+        return Fit(evidence, scale, residuals, scale**2 * gram)
 
     def _integrated(
         self, values: Array, squares: Array, r: Array, odds: Array = USUAL

@@ -5,12 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.kernels.physics import Chain
 from evokm_node.learning.constants import CALM, EVIDENCE, FLICKER, MIN_ROWS, NORMAL
 from evokm_node.learning.diagnosis.innovations import Innovations
 from evokm_node.learning.rows import VALUES, Layout
-from evokm_node.machines.friction import opened
 from evokm_node.machines.model import Model
+from evokm_node.machines.tool import joint_inputs
 
 STEADY = 0.6  # of its last steps' mean: a joint that brakes has a smaller one among them
 TRAVEL = 0.04  # radians in each second, by which a position and its velocity must disagree
@@ -28,7 +27,9 @@ def runs(layout: Layout, values: Array, span: Array) -> Array:
     return np.where(changed.any(0), changed[::-1].argmax(0), len(values))
 
 
-def still(layout: Layout, recent: Innovations, span: Array, since: float) -> dict[int, bool]:
+def still(
+    model: Model, layout: Layout, recent: Innovations, span: Array, since: float
+) -> dict[int, bool]:
     """The measured channels that have stood since then, and whether each stopped as if frozen.
 
     A joint that turns round may stand for a moment, and the outputs of a robot at rest for ever.
@@ -42,6 +43,12 @@ def still(layout: Layout, recent: Innovations, span: Array, since: float) -> dic
     )
     least = np.where(leapt[places] & (places >= inputs), NORMAL, max(pause, MIN_ROWS)).clip(rows)
     found = places[(run[places] >= least) & (span[places] > 0) & ((places < inputs) | moves)]
+    # A quantised output stands whenever the truth does, so one of them must be expected to move.
+    if not any(
+        leapt[c] or should_move(model, layout.x(recent.rows[-run[c] :]), c - inputs)
+        for c in found[found >= inputs]
+    ):
+        found = found[found < inputs]
     return {
         c: (stopped_dead if c < inputs else fell_silent)(values[:, c], run[c])
         for c in found.tolist()
@@ -57,6 +64,13 @@ def evident(model: Model, layout: Layout, recent: Innovations, span: Array) -> l
     return silenced(model, layout, recent.rows, run) or contradicted(
         model, recent.clock, layout.x(recent.rows), run
     )
+
+
+def is_clipped(layout: Layout, values: Array, channels: list[int], bounds: Array) -> bool:
+    """Whether these are outputs that have run into their extremes after the first row."""
+    (low, high), (before, now) = bounds[:, channels], values[[0, -1]][:, channels]
+    arrived = ((now <= low) | (now >= high)) & (NORMAL * np.abs(now - before) < high - low)
+    return bool(arrived.all() and min(channels) >= len(layout.inputs))
 
 
 def stopped_dead(column: Array, run: int) -> bool:
@@ -76,23 +90,29 @@ def fell_silent(column: Array, run: int) -> bool:
 
 def silenced(model: Model, layout: Layout, rows: Array, run: Array) -> list[int]:
     """The outputs that have stood for longer than their noise allows, though they should move."""
-    found, outputs, first = [], model.outputs, len(layout.inputs)
-    for c in np.flatnonzero((run[first:] > MIN_ROWS) & (run[first:] < len(rows) - MIN_ROWS)):
-        same = np.diff(layout.y(rows[: 1 - run[first + c]])[-10 * MIN_ROWS :, c]) == 0
-        if run[first + c] * np.log((len(same) + 2) / (same.sum() + 1)) > EVIDENCE:
-            scores = model.scores(model.inputs.encode(layout.x(rows[-run[first + c] :])))
-            moves = np.ptp(scores, axis=0) > 2 * NORMAL * model.noise[0] ** 0.5
-            found += [first + int(c)] * bool((moves & ~outputs.is_class)[outputs.owner == c].any())
+    found, first = [], len(layout.inputs)
+    for c, count in enumerate(run[first:].tolist()):
+        if MIN_ROWS < count < len(rows) - MIN_ROWS:
+            same = np.diff(layout.y(rows[: 1 - count])[-10 * MIN_ROWS :, c]) == 0
+            unlikely = count * np.log((len(same) + 2) / (same.sum() + 1)) > EVIDENCE
+            found += [first + c] * bool(unlikely and should_move(model, layout.x(rows[-count:]), c))
     return found
+
+
+def should_move(model: Model, x: Array, output: int) -> bool:
+    """Over these inputs. Where its joint stands, friction may hold it at any one reading."""
+    # A derived velocity begins a few rows before the motion does.
+    z, outputs = model.inputs.encode(x[: max(1, len(x) - int(NORMAL))]), model.outputs
+    scores = np.ma.masked_where(model.sticking(z) > model.noise[0], model.scores(z))
+    moves = np.ma.filled(np.ma.ptp(scores, axis=0), 0) > 2 * NORMAL * model.noise[0] ** 0.5
+    return bool((moves & ~outputs.is_class)[outputs.owner == output].any())
 
 
 def contradicted(model: Model, clock: Array, x: Array, run: Array) -> list[int]:
     """A joint's position or velocity that has stood exactly, while the other one contradicts it."""
     found = []
-    for term, _ in model.heads[0].machine.basis.terms(Chain)[:1]:
-        chain, owners = opened(term, model.inputs.owner[None])
-        assert isinstance(chain, Chain)
-        places = np.array([*dict.fromkeys(owners[0].tolist())]).reshape(-1, chain.joints)
+    if inputs := joint_inputs(model):
+        chain, places = inputs
         units = np.resize(chain.units or 1.0, places.shape) * np.resize(chain.factors, places.shape)
         for pair, unit in zip(places[:2].T, units[:2].T, strict=True) if len(places) > 1 else ():
             if (rows := run[pair].max()) >= MIN_ROWS and not np.ptp(x[-rows:, pair], axis=0).all():

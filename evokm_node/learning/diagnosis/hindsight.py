@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from evokm_node.learning.archive import INHERITED
-from evokm_node.learning.changes import Cause, Change
+from evokm_node.learning.changes import Change
 from evokm_node.learning.constants import EVIDENCE, LAG, MARGIN, MEMORY, MIN_ROWS
 from evokm_node.learning.diagnosis.detector import ChangeDetector
 from evokm_node.learning.diagnosis.frames import Frames
@@ -48,12 +48,12 @@ class Hindsight:
             aged = bool(np.diff(np.log2(ages.clip(1) / LAG) // 1))
         if not (erring or aged):
             return
-        detector.flush()
         noise = knowledge.noise.renewed().density(self._transitions.learning.tolerance)
         found = unnoticed(knowledge, noise) if erring else None
         later = found[1] if found else None
         better = reconsidered(knowledge, noise, last, later) if last and (found or aged) else None
         if verdict := better or found:
+            detector.flush()  # only now, since rows that wait may be the start of a sudden error
             frames, explanation = verdict
             row = frames.rows[frames.clock >= explanation.change.times[-1]][:1] if better else ()
             errors = errors_of(frames, [*row, frames.rows[0]][0])
@@ -68,7 +68,7 @@ class Hindsight:
         knowledge, size = self._knowledge, max(1.0, float(self._knowledge.noise.widths.max()))
         lately = knowledge.clock - MEMORY / 2
         reasons = (
-            any(c.trend is not None and c.times[-1] > lately for c in knowledge.holding),
+            any(change.times[-1] > lately for change in knowledge.slow),
             (knowledge.rejected > since - INTERVAL).sum() >= MIN_ROWS,
             size > GROWTH * self._cleared,
             self._detector.suspicious,
@@ -83,7 +83,7 @@ def unnoticed(knowledge: Knowledge, noise: Density) -> tuple[Frames, Explanation
     problem, model = knowledge.problem(), knowledge.hyperparameters
     assert model is not None
     clock, inherited = problem.blocks.clock, problem.blocks.rows[:, NUMBER] == INHERITED
-    start = max(knowledge.clock - MEMORY, np.median(clock), clock[inherited].max(initial=0) + 1e-6)
+    start = max(knowledge.clock - MEMORY, float(np.median(clock)))
     for newest in [*problem.changes.values()][-1:]:
         if newest.trend is None:
             problem = Refit(problem, model, 0).as_now()
@@ -91,14 +91,20 @@ def unnoticed(knowledge: Knowledge, noise: Density) -> tuple[Frames, Explanation
             start = max(start, newest.times[-1])
     if not (hypotheses := _since(start, problem, model, noise)):
         return None
-    times = np.linspace(start, end := hypotheses.frames.clock[-1], STARTS + 1)
-    growing = [change.key for change in knowledge.holding if change.trend is not None]
+    # A loaded model's rows show how well it does without them, but no change begins among them.
+    start, end = max(start, clock[inherited].max(initial=0) + 1e-6), hypotheses.frames.clock[-1]
+    if start >= end:
+        return None
+    times = np.linspace(start, end, STARTS + 1)
+    growing = [change.key for change in knowledge.slow]
 
     def weighed(first: float, last: float) -> list[Explanation]:
         """A change that is known to grow may well grow on. Any other needs more than an alarm."""
+        profile = Change(times=(first, last), shares=(0.0, 1.0))
         return [
             own.costing(MARGIN + max(own.cost, EVIDENCE) * (own.change.key not in growing))
-            for own in hypotheses.changes(Change(times=(first, last), shares=(0.0, 1.0)))
+            for own in hypotheses.changes(profile, slow=knowledge.slow)
+            if own.cost < np.inf
         ]
 
     nothing, guesses = hypotheses.nothing().score, times[[0, STARTS // 2, STARTS - 2]]
@@ -115,7 +121,7 @@ def unnoticed(knowledge: Knowledge, noise: Density) -> tuple[Frames, Explanation
         return None
     rows = problem.blocks[problem.blocks.clock >= found.change.times[0]]
     row = rows.rows[rows.clock.argmin()]
-    change = replace(_paced(found.change), onset=(int(row[NUMBER]), stamp(row)))
+    change = replace(found.change.paced(), onset=(int(row[NUMBER]), stamp(row)))
     return hypotheses.frames, replace(found, change=change)
 
 
@@ -136,12 +142,12 @@ def reconsidered(
     options = [hypotheses.nothing()]
     for span in {(first, first), (first, times[STARTS // 2]), (first, times[-1])}:
         profile = Change(times=span, shares=(0.0, 1.0), onset=old.onset)
-        options += hypotheses.changes(profile)
+        options += hypotheses.changes(profile, slow=knowledge.slow)
     for end in times[1:-1]:
         ended = hypotheses.weighed(old.switched(end, False))
         options.append(replace(ended, kind=Kind.RETURN, cost=ended.cost + 2 * MARGIN))
     found = best(options)
-    found = replace(found, change=_paced(found.change)) if found.kind is Kind.CHANGE else found
+    found = replace(found, change=found.change.paced()) if found.kind is Kind.CHANGE else found
     return (frames, found) if found.score > bar + MARGIN else None
 
 
@@ -155,11 +161,3 @@ def _since(start: float, problem: Problem, model: Model, noise: Density) -> Hypo
     model = Refit(replace(problem, blocks=older, contexts=older.labels), model, 0).result()[0]
     table = np.column_stack([newer.clock, newer.clock, newer.rows])
     return Hypotheses(Frames(model, problem.layout, noise, table, [start]))
-
-
-def _paced(change: Change) -> Change:
-    """A load comes at once. Any other change that took its time has a trend."""
-    first, last = change.times
-    if last == first or change.cause is Cause.PAYLOAD:
-        return replace(change, times=(first, first))
-    return replace(change, trend=3600 * (change.size or 0) / (last - first))

@@ -7,18 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.body.dynamics import GRAVITY
-from evokm_node.kernels.physics import Chain
 from evokm_node.learning.changes import RIGID, Cause, Change, Term
 from evokm_node.learning.constants import EVIDENCE, MARGIN, NORMAL
 from evokm_node.learning.diagnosis.frames import SCALES, Fit, Frames
-from evokm_node.machines.friction import opened
 from evokm_node.machines.model import Model
-from evokm_node.machines.tool import Tool
+from evokm_node.machines.tool import Tool, joint_inputs
 
 SUSPECTS, MOST_INPUTS = 2, 32  # channels of a kind that get a closer look, and that get any
 TAILS = 1.0, 3.0, 8.0  # for an untested model, in new territory, and at the most: see `nothing`
@@ -33,6 +32,7 @@ class Kind(Enum):
     FROZEN = "fault"
     CHANGE = "drift"
     RETURN = "return"  # to a remembered state
+    WITHHELD = "withholding"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,7 @@ class Explanation:
     cost: float  # minus its log prior odds, against a robot to which nothing has happened
     change: Change = Change()  # noqa: RUF009 (it is frozen)
     members: frozenset[int] = frozenset()  # the frozen channels, or the changes that it returns to
+    lasts: bool = False  # it is a contact that goes on, even if the newest rows show no error
 
     @property
     def score(self) -> float:
@@ -87,10 +88,8 @@ class Hypotheses:
         They are the less likely, the greater their `age` is. A steady one ends as likely as a load,
         or less if it points straight down, and one that varies ends less likely than any change.
         """
-        cost = MARGIN * (1 + age)
-        frames, courses = self.frames, self.frames.courses @ self.frames.courses.T
-        gram = frames.gram(dict.fromkeys(frames.columns.tolist(), courses), soft)
-        yield Explanation(Kind.CONTACT, frames.fit_gram(gram), cost)
+        frames, cost = self.frames, MARGIN * (1 + age)
+        yield Explanation(Kind.CONTACT, frames.fit_gram(self._smooth(soft)), cost)
         for tool in (*self.tools, *(own.slack for own in self.tools)):
             sizes = GRAVITY * np.delete(tool.sizes, np.s_[4:10])
             forces = tool.forces(self._z) * sizes
@@ -106,6 +105,19 @@ class Hypotheses:
                     )
                 )
                 yield Explanation(Kind.CONTACT, frames.fit_gram(varying @ varying.T), cost)
+
+    def guided(self, during: Array) -> Iterator[Explanation]:
+        """A hand moves the arm in these rows (n,), and its drives only hold its weight."""
+        frames, model, joints = self.frames, self.model, self._joint_inputs
+        if self.tools and len(rates := joints[1:].ravel()):
+            resting = frames.x * ~np.isin(range(frames.x.shape[1]), rates)
+            effect = model.scores(model.inputs.encode(resting)) - frames.scored.scores
+            fit = frames.fit_gram(self._smooth(during), effect=effect * during[:, None])
+            yield Explanation(Kind.CONTACT, fit, 2 * MARGIN, lasts=True)
+
+    def _smooth(self, during: Array) -> Array:
+        frames, courses = self.frames, self.frames.courses @ self.frames.courses.T
+        return frames.gram(dict.fromkeys(frames.columns.tolist(), courses), during)
 
     def frozen(self, still: Mapping[int, bool]) -> Iterator[Explanation]:
         """`still` are the channels that have stood throughout, and whether each stopped dead."""
@@ -135,15 +147,20 @@ class Hypotheses:
             fit = frames.under(others[key], share).plain(effects[key])
             yield Explanation(Kind.RETURN, fit, 2 * MARGIN, profile, key)
 
-    def changes(self, profile: Change, rounds: int = 2) -> Iterator[Explanation]:
+    def changes(
+        self, profile: Change, rounds: int = 2, slow: Sequence[Change] = ()
+    ) -> Iterator[Explanation]:
+        """The `slow` changes that hold are always among them, under the same channel's name."""
         groups = {*((c,) for c in self._plain[:SUSPECTS]), self._plain} - {()}
         causes = [(Cause.OUTPUT_OFFSET, own) for own in groups]
         causes += [(Cause.FRICTION, own) for own in groups if self.model.shared]
         causes += [(Cause.OUTPUT_GAIN, (c,)) for c in self._plain[:SUSPECTS]]
         share = profile.share(self.frames.clock)[:, None]
-        slips = sorted(self._encoders(), key=lambda i: -self._input_fit((i,), share, 0).evidence)
+        encoders = self._joint_inputs[0].tolist()
+        slips = sorted(encoders, key=lambda i: -self._input_fit((i,), share, 0).evidence)
         causes += [(Cause.INPUT_OFFSET, (i,)) for i in slips[:SUSPECTS]] + [(Cause.UNKNOWN, ())]
-        for cause, columns in causes:
+        causes += [change.key for change in slow if change.cause is not Cause.PAYLOAD]
+        for cause, columns in {(key[0], *sorted(key[1])): key for key in causes}.values():
             yield self.weighed(replace(profile, cause=cause, columns=columns), rounds)
         for tool, scale in (
             (tool, scale) for tool in range(len(self.tools)) for scale in (RIGID, 1)
@@ -165,11 +182,11 @@ class Hypotheses:
             fit = frames.fit(share[:, None, None] * columns * spreads)
         found = term.estimated(spreads * fit.mean, spreads[:, None] * fit.root)
         scale = change.scale if cause is Cause.PAYLOAD else NORMAL * fit.scale
-        found = replace(found, times=change.times, shares=change.shares, scale=scale, delta=None)
-        # Arms take loads every day. A reversed output is no mere gain, and is learned as anything.
+        when: dict[str, Any] = {key: getattr(change, key) for key in ("times", "shares", "onset")}
+        found = replace(found, **when, scale=scale, delta=None)
+        # Arms take loads every day.
         cost = {Cause.PAYLOAD: 2 * MARGIN, Cause.OUTPUT_GAIN: EVIDENCE + RARE}.get(cause, EVIDENCE)
-        impossible = cause is Cause.OUTPUT_GAIN and fit.mean[0] <= -1
-        return Explanation(Kind.CHANGE, fit, np.inf if impossible else cost, found)
+        return Explanation(Kind.CHANGE, fit, cost if term.allows(found) else np.inf, found)
 
     def _term(self, cause: Cause, columns: tuple[int, ...]) -> tuple[Term, Array]:
         if (key := (cause, columns)) not in self._terms:
@@ -190,12 +207,12 @@ class Hypotheses:
                 found[c] = kernel if model.shared else kernel * model.noise[1, c] * head.machine.C
         return found
 
-    def _encoders(self) -> list[int]:
-        """The inputs that may slip: a chain's positions, or else all that are measured."""
-        for term, _ in self.model.heads[0].machine.basis.terms(Chain)[:1]:
-            chain, owners = opened(term, self.model.inputs.owner[None])
-            return [*dict.fromkeys(owners[0].tolist())][: getattr(chain, "joints", 0)]
-        return [*range(len(self.frames.layout.measured))][:MOST_INPUTS]
+    @cached_property
+    def _joint_inputs(self) -> Array:
+        """A chain's positions, velocities and accelerations, or else the measured inputs."""
+        if found := joint_inputs(self.model):
+            return found[1]
+        return np.arange(len(self.frames.layout.measured))[None, :MOST_INPUTS]
 
     def _input_fit(self, channels: Sequence[int], courses: Array, rounds: int) -> Fit:
         """The inputs are really off by courses (rows, m) @ δ. Gauss–Newton relinearises."""

@@ -1,4 +1,4 @@
-"""Which channels are at fault now, each on its own, and the events that say so."""
+"""What keeps rows from being learned now, for each channel, and the events that say so."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.learning.events import Event, Fault, FaultCleared, Trouble
+from evokm_node.learning import events
+from evokm_node.learning.events import Event, Trouble
 from evokm_node.learning.rows import VALUES
 
 RELAPSE = 50  # rows within which a fault that comes back is one that comes and goes
@@ -30,11 +31,12 @@ class Faults:
     def begin(
         self, trouble: Trouble, channels: Sequence[int], rows: int, onset: int | None = None
     ) -> None:
-        """A fault of the stamps has no channels."""
+        """A trouble of the stamps, or of the whole robot, has no channels."""
         known = self.lasting.get(trouble)
         if (new := [c for c in channels if c not in (known or ())]) or known is None:
             self.lasting[trouble] = sorted([*(known or ()), *new])
-            self._tell(Fault(trouble, [self._names[c] for c in new], rows, onset))
+            fault = events.Fault(trouble, [self._names[c] for c in new], rows, onset)
+            self._tell(fault if trouble.is_fault else events.Withholding(trouble, onset))
 
     def end(self, trouble: Trouble, channels: Sequence[int] | None = None) -> None:
         """In these channels, or in all."""
@@ -42,25 +44,29 @@ class Faults:
             ended = known if channels is None else channels
             if left := [c for c in known if c not in ended]:
                 self.lasting[trouble] = left
-            self._tell(FaultCleared(trouble, [self._names[c] for c in ended]))
+            cleared = events.FaultCleared(trouble, [self._names[c] for c in ended])
+            self._tell(cleared if trouble.is_fault else events.WithholdingEnded(trouble))
 
     def blip(self, channels: Array, bad: Array, numbers: Array) -> None:
         """Spikes (n, channels) that were over by the time that they were found."""
+        bad = bad & ~np.isin(channels, self.lasting.get(Trouble.UNRELATED, []))
         for at in np.flatnonzero(bad.any(1) & (Trouble.SPIKE not in self.lasting)):
             self.begin(Trouble.SPIKE, channels[bad[at]].tolist(), 1, int(numbers[at]))
             self.end(Trouble.SPIKE)
 
-    def freeze(self, channels: list[int], readings: Array, rows: int, onset: int) -> None:
-        self.frozen_at = readings[np.argsort(channels)]
-        self.begin(Trouble.FROZEN, channels, rows, onset)
+    @property
+    def stuck(self) -> Trouble | None:
+        """The fault that lasts for as long as its channels read `frozen_at`."""
+        return next((t for t in (Trouble.FROZEN, Trouble.SATURATED) if t in self.lasting), None)
 
     def thaw(self, rows: Array, flicker: Array) -> int:
-        """How many of these rows are still frozen. One channel that moves ends the fault."""
-        if not (channels := self.lasting.get(Trouble.FROZEN)):
+        """How many of these rows are still stuck. One channel that moves ends the fault."""
+        if not (trouble := self.stuck):
             return 0
+        channels = self.lasting[trouble]
         moved = np.abs(rows[:, VALUES][:, channels] - self.frozen_at) > flicker[channels]
         if moved[0].any():
-            self.end(Trouble.FROZEN)
+            self.end(trouble)
         return int(np.append(moved.any(1), True).argmax())
 
     def age(self, trouble: Trouble, rows: int) -> None:

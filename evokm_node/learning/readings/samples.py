@@ -21,7 +21,7 @@ from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout, Queue
 
 
 class SampleFilter:
-    """With `labelled`, the outputs are labels, which may be anything."""
+    """With `labelled`, the outputs are labels, which may be anything, as may goals."""
 
     def __init__(self, layout: Layout, warm_up: int, labelled: bool) -> None:
         measured = layout.measured + layout.outputs
@@ -29,7 +29,8 @@ class SampleFilter:
         self.inbox, self.ready = Queue(len(measured)), Queue(len(layout.channels))
         self.stamps, is_input = Stamps(len(layout.measured)), layout.places < len(layout.inputs)
         periods = np.array([channel.period or 0.0 for channel in measured])
-        exempt = np.isin(range(len(measured)), layout.limited) | (~is_input & labelled)
+        free = ~is_input & (labelled or layout.servo)
+        exempt = free | np.isin(range(len(measured)), layout.limited)
         self.readings = ReadingFilter(is_input, periods, exempt)
         self.stream = TrainingStream(layout.pipeline, layout.periods, len(layout.outputs))
 
@@ -61,19 +62,27 @@ class SampleFilter:
             rows = rows[:0]
         else:
             faults.end(Trouble.STAMPS)
-        rows, marks = self.readings.admit(rows, self._warm_up)
-        spikes, wild = marks == Mark.SPIKE, marks >= Mark.WILD
+        if (disabled := np.isnan(rows[:, -1])).any():
+            dropped[Trouble.DRIVES_OFF.value] = int(disabled.sum())
+            faults.begin(Trouble.DISABLED, [], 0, int(rows[disabled.argmax(), NUMBER]))
+        if not disabled[-1:].all():
+            faults.end(Trouble.DISABLED)
+        rows, marks = self.readings.admit(rows[~disabled], self._warm_up)
+        spikes, zeros = marks == Mark.SPIKE, marks == Mark.PLACEHOLDER
+        wild = (marks >= Mark.WILD) & ~zeros
         # False detections are a camera's daily work. Readings far outside its range are a fault.
         habits, places = self.readings.screen.habits, self._layout.places
         far = spikes & (
             habits.beyond(rows[:, VALUES]) > REACH if habits and spikes.any() else False
         )
-        for trouble, bad in ((Trouble.SPIKE, far), (Trouble.OUT_OF_RANGE, wild)):
+        found = {Trouble.SPIKE: far, Trouble.OUT_OF_RANGE: wild, Trouble.ZEROS: zeros}
+        for trouble, bad in found.items():
             faults.note(trouble, places, bad, rows[:, NUMBER])
         faults.blip(places, spikes & ~far, rows[:, NUMBER])
         dropped[Trouble.OUT_OF_RANGE.value] = int(wild.any(1).sum())
         dropped[Trouble.SPIKE.value] = int((spikes.any(1) & ~wild.any(1)).sum())
-        rows, dropped["incomplete"] = self.stream.push(rows[~(spikes | wild).any(1)])
+        dropped[Trouble.ZEROS.value] = int(zeros[:, 0].sum())
+        rows, dropped["incomplete"] = self.stream.push(rows[(marks <= Mark.GOOD).all(1)])
         self.ready.push(rows)
         return dropped
 
@@ -125,4 +134,5 @@ class SampleFilter:
 
     def waiting(self) -> Array:
         """The rows that have not been through the pipeline, as they were measured."""
-        return np.vstack([self.stream.waiting, self.readings.screen.rows, self.inbox.peek()])
+        rows = np.vstack([self.stream.waiting, self.readings.screen.rows, self.inbox.peek()])
+        return np.asarray(rows[~np.isnan(rows[:, -1])])

@@ -32,6 +32,7 @@ class Mark(IntEnum):
     SPIKE = 2
     WILD = 3
     SHRUNK = 4  # in a larger unit, and so perhaps within the range
+    PLACEHOLDER = 5  # the whole row is zero, as from a driver that has yet to hear its robot
 
 
 @dataclass
@@ -100,6 +101,9 @@ class ReadingFilter:
         steps = paths[1:] - paths[:-1]
         suspect = far | (np.abs(steps[1:] - steps[:-1]) > habits.leap) | (screen.broken > 0)
         suspect &= ~self._exempt & (marks == Mark.OPEN)
+        if suspect[0].any() and (zeros := _leading(np.abs(values).max(1) == 0)):
+            marks[:zeros] = Mark.PLACEHOLDER
+            return zeros
         screen.broken = broken = screen.broken.copy()  # a snapshot may share it
         for c in suspect[0].nonzero()[0]:
             if broken[c]:
@@ -112,6 +116,8 @@ class ReadingFilter:
         return _leading(~suspect.any(1))
 
     def _learn(self, habits: Habits, values: Array, marks: Array) -> None:
+        if marks[0, 0] == Mark.PLACEHOLDER:
+            return
         self.screen.last = np.concatenate([self.screen.last, values[-2:]])[-2:]
         if len(good := values[marks.max(1) <= Mark.GOOD] if marks.any() else values):
             habits.widen(good)

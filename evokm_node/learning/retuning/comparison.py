@@ -13,7 +13,7 @@ from evokm_node.learning.refit import Refit
 
 FOLDS, STRETCH = 5, 2.0  # and the most seconds of one stretch
 CHANCE = 1.0  # standard errors by which a challenger must win
-TIE = 1.25  # times the champion's error, that a body which was asked for may have
+TIE = 1.25  # times the champion's error, that a body may have, since it holds far from its rows
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Comparison:
     challenger: float
     champion: float
     lead: float = math.inf  # of the challenger, in standard errors
-    gains_body: bool = False  # the search was asked for, and only the challenger has a body
+    gains_body: bool = False  # only the challenger has a body
 
     @classmethod
     def of(cls, ours: Array, theirs: Array, gains_body: bool = False) -> Comparison:
@@ -48,15 +48,17 @@ def stretches(clock: Array) -> Array:
     return np.asarray(seconds // min(STRETCH, seconds[-1] / (2 * FOLDS) + 1e-9)).astype(int)
 
 
-def held_out_losses(fit: Refit, stretch: Array, unit: Array) -> Array:
-    """Each stretch's mean squared error, under a fit without it. `unit` (f,) scales the errors.
-
-    It is the geometric mean over the outputs, so that each counts alike however large its error is.
-    """
+def held_out_errors(fit: Refit, stretch: Array, unit: Array) -> Array:
+    """Each row's squared errors (n, f), under a fit without its stretch. `unit` scales them."""
     rows, squared = fit.kept, np.zeros((len(stretch), len(unit)))
     for fold in range(FOLDS):
         fit.keep(rows & ~(out := stretch % FOLDS == fold))
         squared[out] = (fit.residuals(weighted=False)[out] * unit) ** 2
-    index = np.unique(stretch[rows], return_inverse=True)[1]
-    means = [np.bincount(index, own) / np.bincount(index) for own in squared[rows].T]
+    return squared
+
+
+def losses(squared: Array, stretch: Array) -> Array:
+    """Each stretch's. It is a geometric mean, so that all outputs count alike."""
+    index = np.unique(stretch, return_inverse=True)[1]
+    means = [np.bincount(index, own) / np.bincount(index) for own in squared.T]
     return np.asarray(np.exp(np.log(np.add(means, 1e-100)).mean(0)))

@@ -14,7 +14,7 @@ from evokm_node.learning.archive import INHERITED, Label
 from evokm_node.learning.changes import Cause
 from evokm_node.learning.constants import MIN_ROWS, STEP
 from evokm_node.learning.refit import Problem, Refit
-from evokm_node.learning.retuning.comparison import Comparison, held_out_losses, stretches
+from evokm_node.learning.retuning.comparison import Comparison, held_out_errors, losses, stretches
 from evokm_node.learning.rows import NUMBER, TIME
 from evokm_node.machines import coding
 from evokm_node.machines.coding import Coding
@@ -35,7 +35,8 @@ class Job:
     tuning: Tuning
     labels: list[list[coding.Label]]
     champion: Model | None  # the serving hyperparameters
-    requested: bool = False  # by a command
+    # Since when the rows are unexplained, and the mean squared errors (f,) that would explain them.
+    unexplained: tuple[float, Array] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,7 @@ class Outcome:
     evaluations: int
     choice: str  # what was chosen and why, in words
     comparison: Comparison | None = None  # None if there is no rival
+    explains: bool = False  # the job's unexplained rows
 
 
 def run(job: Job, progress: Progress | None = None) -> Outcome:
@@ -55,38 +57,39 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
             with contextlib.suppress(NumericalError):
                 fit = Refit(problem, champion, job.tuning.room(len(champion.heads)))
                 fit.reject_outliers()
-        outcome = _search(job, (fit.as_now() if fit else problem).blocks.good.rows, progress)
+        blocks = (fit.as_now() if fit else problem).blocks.good
+        if job.unexplained:  # the earlier rows would only repeat the structure that has failed
+            blocks = blocks[blocks.clock >= job.unexplained[0]]
+        outcome = _search(job, blocks.rows, progress)
         if not (fit and champion and champion.outputs.like(outcome.model.outputs)):
             return outcome
         labels = np.where(fit.kept, Label.GOOD, Label.OUTLIER)
-        problem = replace(
-            problem, blocks=replace(problem.blocks, labels=labels), changes=fit.changes
-        )
-        stretch, scale = stretches(problem.blocks.clock), outcome.model.outputs.scale
+        blocks = replace(problem.blocks, labels=labels)
+        problem = replace(problem, blocks=blocks, changes=fit.changes)
+        stretch, scale = stretches(blocks.clock), outcome.model.outputs.scale
 
-        def losses(model: Model) -> Array:
+        def errors(model: Model) -> Array:
             further = np.subtract(model.pipeline.delays or 0, problem.layout.pipeline.delays or 0)
-            blocks = replace(
-                problem.blocks, rows=problem.layout.shifted(problem.blocks.rows, further)[0]
-            )
-            refit = Refit(replace(problem, blocks=blocks), model, job.tuning.room(len(model.heads)))
-            return held_out_losses(refit, stretch, model.outputs.scale / scale)
+            own = replace(blocks, rows=problem.layout.shifted(blocks.rows, further)[0])
+            refit = Refit(replace(problem, blocks=own), model, job.tuning.room(len(model.heads)))
+            return held_out_errors(refit, stretch, model.outputs.scale / scale)
 
-        loads, ours = _two_loads(job, fit), losses(outcome.model)
-        theirs = held_out_losses(fit, stretch, champion.outputs.scale / scale)
+        loads, kept = _two_loads(job, fit), fit.kept
+        both = errors(outcome.model), held_out_errors(fit, stretch, champion.outputs.scale / scale)
+        ours, theirs = (losses(own[kept], stretch[kept]) for own in both)
         if loads:
             better = outcome.model.shared and Comparison.of(ours, theirs).lead > 0
             with contextlib.suppress(NumericalError):
                 effort = Effort(job.tuning, None, progress)
-                own = losses(
-                    model := reshaped(
-                        outcome.model if better else champion, loads[0], loads[1], effort
-                    )
-                )
+                model = reshaped(outcome.model if better else champion, loads[0], loads[1], effort)
+                own = losses(errors(model)[kept], stretch[kept])
                 if Comparison.of(own, ours).lead > 0:
                     outcome = Outcome(model, None, outcome.evaluations + effort.spent, RESHAPED)
                     ours = own
-    gains_body = job.requested and bool(outcome.model.shared) and not champion.shared
+    if job.unexplained:
+        rows, bound = problem.blocks.clock >= job.unexplained[0], job.unexplained[1] / scale**2
+        outcome = replace(outcome, explains=any((own[rows].mean(0) < bound).all() for own in both))
+    gains_body = bool(outcome.model.shared) and not champion.shared
     return replace(outcome, comparison=Comparison.of(ours, theirs, gains_body))
 
 
@@ -95,11 +98,11 @@ def _search(job: Job, rows: Array, progress: Progress | None) -> Outcome:
     drawn = (rows[:, NUMBER] == INHERITED) & np.isnan(rows[:, TIME])  # which show no motion
     rows = rows[~drawn] if (~drawn).sum() >= MIN_ROWS else rows
     x, y = layout.x(rows), layout.y(rows)
-    inputs = Coding.fit(
-        champion.inputs.channels if champion else layout.inputs, x, tuning.standardize
-    )
-    outputs = Coding.fit(
-        with_classes(layout.outputs, y, tuning.task, job.labels), y, tuning.standardize
+    ins = champion.inputs.channels if champion else layout.inputs
+    outs = with_classes(layout.outputs, y, tuning.task, job.labels)
+    inputs, outputs = (
+        Coding.fit(ins, x, tuning.standardize),
+        Coding.fit(outs, y, tuning.standardize),
     )
     own = Rows(rows[:, TIME], x, y, layout.pipeline)
     result = solve(inputs, outputs, own, tuning, layout.unknown, warm=champion, progress=progress)

@@ -10,6 +10,7 @@ GROWTH, MIN_WAIT = 0.7, 100  # a search follows when the rows have grown by this
 NOVEL = 0.1  # of the window: this many rows in new territory call for a search
 FIRST_BATCH = 500  # waiting rows that the first search takes too
 AFTER_DRIFT = 50, 500  # rows. The first search is prompt, and the second has seen enough of it.
+UNEXPLAINED = 5.0  # seconds of unexplained rows that call for a search
 MAX_BACK_OFF = 64
 
 
@@ -19,6 +20,7 @@ class Schedule:
     last_search: int = 0  # `rows` at that time
     last_drift: int | None = None  # `rows` at a drift that is yet to have both its searches
     novel: int = 0  # rows since the last search
+    unexplained: float = 0.0  # seconds of such rows since the last search that saw them
     back_off: dict[str, int] = field(default_factory=dict)  # by reason; it is replaced, not changed
     owed: Reason | None = None  # why a search is owed, if one is
 
@@ -26,6 +28,7 @@ class Schedule:
         """Why a search is due, for a context that holds this many rows."""
         growth = max(MIN_WAIT, self.last_search * GROWTH) if self.last_search else min_rows
         waits = {
+            Reason.UNEXPLAINED: self.unexplained / UNEXPLAINED,
             Reason.MORE_ROWS: (self.rows - self.last_search) / growth,
             Reason.NEW_TERRITORY: self.novel / max(1.5 * MIN_WAIT, NOVEL * window),
         }
@@ -37,8 +40,12 @@ class Schedule:
 
     def started(self) -> None:
         self.novel, self.last_search, self.owed = 0, self.rows, None
+        self.unexplained = 0.0
         if self.rows >= (self.last_drift or 0) + AFTER_DRIFT[1]:
             self.last_drift = None
+
+    def suspected(self) -> None:
+        self.unexplained, self.back_off = 0.0, self.back_off | {Reason.UNEXPLAINED.value: 1}
 
     def drifted(self) -> None:
         if self.last_drift is None or self.last_search > self.last_drift:

@@ -5,12 +5,17 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+import numpy as np
+
+from evokm_node.arrays import Array
 from evokm_node.features import findings
 from evokm_node.features.pipeline import Pipeline
 from evokm_node.learning import events
-from evokm_node.learning.constants import MIN_ROWS
-from evokm_node.learning.diagnosis.noise import Noise
+from evokm_node.learning.changes import Change
+from evokm_node.learning.constants import MIN_ROWS, NORMAL
+from evokm_node.learning.diagnosis.noise import Noise, Scored
 from evokm_node.learning.events import Kind, Reason, Rule
+from evokm_node.learning.knowledge import Knowledge
 from evokm_node.learning.pipeline import SamplePipeline
 from evokm_node.learning.retuning.jobs import Job, Outcome
 from evokm_node.learning.retuning.schedule import FIRST_BATCH
@@ -19,6 +24,7 @@ from evokm_node.machines.model import Model
 from evokm_node.tuning.settings import Tuning
 
 GAIN = 0.9  # searches that leave more of the error than this come more seldom
+LEFT = 0.1  # of an unexplained squared error: a sound model leaves no more on rows left out
 
 
 class Searches:
@@ -27,6 +33,7 @@ class Searches:
         self._knowledge, self._counters, self._schedule = own.knowledge, own.counters, own.schedule
         self._versions, self._min_rows = own.versions, own.learning.min_rows
         self.job: Job | None = None
+        self._transitions, self._suspected = own, own.suspected  # as the job supposes it
         self._reason, self.before = Reason.REQUEST, self._schedule  # of the job, and as it began
 
     def due(self, pending: int) -> Reason | None:
@@ -49,28 +56,43 @@ class Searches:
         knowledge, counters, samples = self._knowledge, self._counters, self._pipeline.samples
         if reason is Reason.REQUEST:
             self._pipeline.detector.flush()
+        if knowledge.model and knowledge.model.shared:
+            knowledge.label_flaws()
         layout, rows = knowledge.archive.layout, knowledge.rows().measured
         names = [channel.name for channel in layout.measured]
         self.use(
             findings.mended(samples.pipeline, rows[:, TIME], layout.x(rows)[:, : len(names)], names)
         )
         layout = dataclasses.replace(layout, pipeline=samples.pipeline)
+        self._suspected = self._transitions.suspected if reason is Reason.UNEXPLAINED else None
+        knowledge = knowledge.supposing(self._suspected[0]) if self._suspected else knowledge
         problem = dataclasses.replace(knowledge.problem(every_class=True), layout=layout)
-        tuning = dataclasses.replace(self.tuning, seed=self.tuning.seed + counters.retunes)
-        self.job = Job(
-            problem, tuning, counters.labels, knowledge.hyperparameters, reason is Reason.REQUEST
-        )
+        seed, scale = self.tuning.seed + counters.retunes, self._torque_scale
+        tuning = dataclasses.replace(self.tuning, seed=seed, torque_scale=scale)
+        unexplained = self._suspected and _soundness(knowledge, self._suspected[0])
+        self.job = Job(problem, tuning, counters.labels, knowledge.hyperparameters, unexplained)
         self._reason, self.before = reason, dataclasses.replace(self._schedule)
         self._schedule.started()
         counters.emit(events.JobStarted(Kind.SEARCH, reason, len(problem.blocks)))
         return self.job
 
+    @property
+    def _torque_scale(self) -> tuple[float, ...] | None:
+        """The configuration's, or else that of a model that was loaded or calibrated."""
+        known = self._knowledge.model.torque_scale if self._knowledge.model else None
+        return self.tuning.torque_scale or (None if known is None else tuple(known.tolist()))
+
     def finish(self, outcome: Outcome) -> None:
         job, self.job, found, knowledge = self.job, None, outcome.comparison, self._knowledge
         assert job is not None
         rule = found.rule if found else Rule.UNOPPOSED
+        gained = not found or found.challenger < GAIN * found.champion
+        if job.unexplained and outcome.explains and self._suspected is self._transitions.suspected:
+            self._pipeline.detector.explained()
+        elif job.unexplained:
+            rule, gained = Rule.UNSOUND, False
         self._counters.retunes = self._counters.retunes + 1
-        self._schedule.finished(self._reason, not found or found.challenger < GAIN * found.champion)
+        self._schedule.finished(self._reason, gained)
         figures: dict[str, Any] = {
             "job": Kind.SEARCH,
             "reason": self._reason,
@@ -82,7 +104,7 @@ class Searches:
             "evaluations": outcome.evaluations,
             "choice": outcome.choice,
         }
-        if rule in (Rule.WORSE, Rule.CHANCE) and (serving := self._versions.serving):
+        if rule in (Rule.WORSE, Rule.CHANCE, Rule.UNSOUND) and (serving := self._versions.serving):
             old, new = serving.describe(), outcome.model.describe()
             return self._counters.emit(events.Refused(old=old, new=new, **figures))
         if knowledge.model is None:  # the rows that came meanwhile have not been judged
@@ -130,3 +152,12 @@ class Searches:
             if retry:
                 self._schedule.undo(self.before)
         self.job = None
+
+
+def _soundness(knowledge: Knowledge, change: Change) -> tuple[float, Array]:
+    """See `Job.unexplained`. A model is also sound if it leaves little more than the noise."""
+    model, blocks, since = knowledge.model, knowledge.rows().good, change.times[0]
+    assert model is not None
+    scored = Scored.by(model, knowledge.archive.layout, blocks.rows[blocks.clock >= since])
+    usual = NORMAL * (scored.variance * knowledge.noise.widths.clip(1) + scored.sticking).mean(0)
+    return since, np.maximum(LEFT * (scored.residuals**2).mean(0), usual) * model.outputs.scale**2

@@ -46,6 +46,7 @@ class RosExplore(Section):
 class RosConfig(Section):
     inputs: Annotated[RosSources, Field(min_length=1)]
     outputs: RosSources = []  # without them the bridge only predicts
+    enabled: RosSource | None = None  # whether the robot's drives are on
     explore: RosExplore | None = None  # the limits of proposed motions (docs/explore.md)
     qos: Literal["auto", "reliable", "best_effort"] = "auto"
     max_rate: Positive | None = None  # of predictions

@@ -90,6 +90,8 @@ class MappingConfig(Section):
     outputs: list[ChannelConfig]
     input_from: Sources = []
     target_from: Sources = []
+    enabled_from: Sources = []
+    servo: bool = False
     derive: Picks = []
     derive_twice: Picks = []
     past: Picks = []
@@ -203,14 +205,24 @@ class MappingConfig(Section):
             raise SettingError("tuning.machine", limit)
         if (self.tuning.joints or 0) > len(inputs):
             raise SettingError("tuning.joints", f"cannot exceed the {len(inputs)} inputs")
+        if self.servo and (len(self.outputs) > len(self.inputs) or not self._plain_outputs):
+            raise SettingError("servo", "needs a position for each goal, and no period or class")
+        if len(self.enabled_from) > 1 or any(len(s.channels or "1") > 1 for s in self.enabled_from):
+            raise SettingError("enabled_from", "takes one source, with one channel")
         if self.ros:
             self.ros.check(len(self.inputs), len(self.outputs), self.tuning.torque_scale)
         _ = self.guard
         return self
 
+    @property
+    def _plain_outputs(self) -> bool:
+        return self.tuning.task != "classification" and not any(c.period for c in self.outputs)
+
     @cached_property
     def guard(self) -> Guard:
         clamp = [channel.limits for channel in self.outputs] if self.clamp is True else self.clamp
+        if self.clamp is True and self.servo:
+            raise SettingError("clamp", "needs ranges of its own, since limits are those of goals")
         if self.clamp is True and not any(clamp):
             raise SettingError("clamp", "is true, but no output has limits")
         return Guard.of(len(self.outputs), None if clamp is False else clamp, self.fallback)
@@ -225,7 +237,7 @@ class MappingConfig(Section):
         pipeline = Pipeline.named([channel.name for channel in inputs], **settings)
         limited = tuple(at for at, c in enumerate(self.inputs + self.outputs) if c.limits)
         channels = tuple(with_derived(inputs, pipeline)), tuple(outputs)
-        return Layout(*channels, pipeline, unknown, limited)
+        return Layout(*channels, pipeline, unknown, limited, self.servo)
 
     def _unknown_delays(self) -> tuple[tuple[int, ...], ...]:
         """For each delay that is to be found, the inputs that it moves against the outputs."""

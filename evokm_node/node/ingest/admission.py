@@ -24,6 +24,7 @@ class Admission:
         self._widths = len(config.inputs), len(config.outputs)
         self._unstamped = needs_stamps(config.layout.pipeline)
         limits = [channel.limits for channel in config.inputs + config.outputs]
+        self.enabled = True  # as the robot has last said on `enabled:i`
         self._limits = np.array([pair or (-np.inf, np.inf) for pair in limits]).T
 
     def train(self, body: Message) -> tuple[Message, bool]:
@@ -65,6 +66,8 @@ class Admission:
 
         `not_finite` marks the readings of these rows and of those that were left out for them.
         """
+        if not self.enabled:
+            rows, not_finite = np.column_stack([rows[:, 0], np.nan * rows[:, 1:]]), None
         beyond = (rows[:, 1:] < self._limits[0]) | (rows[:, 1:] > self._limits[1])
         found = {
             Trouble.NOT_FINITE: np.zeros_like(beyond) if not_finite is None else not_finite,

@@ -90,6 +90,12 @@ def stamp(t: Any) -> float:
     return nan if t is None else float(checked([t], 1, "t")[0])
 
 
+def is_enabled(value: Any, key: str = "enabled") -> bool:
+    if type(value) not in (bool, *_NUMBERS) or value != value:
+        raise PortError("bad_request", f"{key} must be true or false, or a number: {show(value)}")
+    return bool(value)
+
+
 def needs_stamps(pipeline: Pipeline) -> str | None:
     """What to say of a row without a stamp, if the pipeline cannot take one."""
     if pipeline.timed and not pipeline.rate:
@@ -123,7 +129,10 @@ class Batch:
 def training_rows(
     body: Message, inputs: int, outputs: int, words: list[list[Label]] | None
 ) -> Batch:
-    """The sound rows of a `train:i` request. With `words`, outputs may be text labels."""
+    """The sound rows of a `train:i` request. With `words`, outputs may be text labels.
+
+    A row that is not `enabled` has NaN for all of its readings.
+    """
     x, y, t = body.get("x"), body.get("y"), body.get("t")
     if x is None and y is None and "data" in body:  # a stream that carries both
         data = body["data"]
@@ -137,7 +146,10 @@ def training_rows(
         row = [row] if outputs == 1 and type(row) is not list else row
         return row if words is None else labelled(row, words)
 
+    enabled, void = body.get("enabled", True), [nan] * (inputs + outputs)
     if not is_batch(x):
+        if not is_enabled(enabled):
+            return Batch(np.array([[stamp(t), *void]]), Counter(), None, True, np.isinf([void]))
         now, y = stamp(t), output_row(y)
         unreal = np.array([[*not_finite(x, inputs), *not_finite(y, outputs)]])
         if unreal.any() and (found := flaw(x, inputs, "x") or flaw(y, outputs, "y")):
@@ -146,13 +158,17 @@ def training_rows(
         row = [now, *checked(x, inputs, "x"), *checked(y, outputs, "y")]
         return Batch(np.array([row], float), Counter(), None, True, unreal)
     times = t if type(t) is list else [t] * len(x)
-    for key, rows in (("y", y), ("t", times)):
+    flags = enabled if type(enabled) is list else [enabled] * len(x)
+    for key, rows in (("y", y), ("t", times), ("enabled", flags)):
         if type(rows) is not list or len(rows) != len(x):
             raise PortError("bad_request", f"x has {len(x)} rows, so {key} must have as many")
     sound, rejected, first = [], Counter[str](), None
     unreal = np.zeros((len(x), inputs + outputs), bool)
     for index, (a, b, when) in enumerate(zip(x, map(output_row, y), times, strict=True)):
-        found = flaw(a, inputs, "x") or flaw(b, outputs, "y")
+        if flags[index] is True or is_enabled(flags[index]):
+            found = flaw(a, inputs, "x") or flaw(b, outputs, "y")
+        else:  # a driver may send anything meanwhile
+            found, a, b = None, void, []
         if found := found or (None if when is None else flaw([when], 1, "t")):
             rejected[found[0]] += 1
             first = first or f"row {index}: {found[1]}"

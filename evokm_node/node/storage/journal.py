@@ -294,7 +294,7 @@ class Journal:
 
     def _check(self, stored: Layout) -> None:
         layout = self._learner.layout
-        if (stored.inputs, stored.outputs) != (layout.inputs, layout.outputs):
+        if _channels(stored) != _channels(layout):
             raise EvokmError(
                 f"the state in {self._store.path} is for {_spell(stored)}, but the configuration "
                 f"has {_spell(self._learner.layout)}. Put the configuration back, or move that "
@@ -314,8 +314,13 @@ def read_state(folder: Path) -> Learner:
     return learner
 
 
+def _channels(layout: Layout) -> tuple[object, ...]:
+    return layout.inputs, layout.outputs, layout.servo
+
+
 def _spell(layout: Layout) -> str:
     def side(channels: tuple[Channel, ...]) -> str:
         return ", ".join(c.name + (f" (period {c.period:g})" if c.period else "") for c in channels)
 
-    return f"inputs {side(layout.inputs)} and outputs {side(layout.outputs)}"
+    outputs = "servo goals" if layout.servo else "outputs"
+    return f"inputs {side(layout.inputs)} and {outputs} {side(layout.outputs)}"

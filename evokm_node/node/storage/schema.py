@@ -37,7 +37,7 @@ _CONTEXT = ("number", "name", "seconds", "versions", "declared_mass")
 _BLOCKS = ("rows", "clock", "labels")
 _NOISE = ("rowwise", "slow", "widths", "seconds", "weight")
 _CHANGE = (
-    *("columns", "scale", "times", "shares", "onset", "expected", "trend"),
+    *("columns", "scale", "times", "shares", "onset", "expected", "trend", "reversible", "weight"),
     *("channel", "size", "std", "centre", "geometry", "delta"),
 )
 _HABITS = ("is_input", "low", "high", "step", "bend")
@@ -57,6 +57,7 @@ def from_layout(layout: Layout) -> Record:
         "outputs": [*map(model_file.channel_record, layout.outputs)],
         "pipeline": model_file.pipeline_record(layout.pipeline),
         "unknown": layout.unknown,
+        "servo": layout.servo,
     }
 
 
@@ -67,7 +68,8 @@ def to_layout(record: Record) -> Layout:
     if "pipeline" not in record:  # format 1
         return Layout(inputs, outputs)
     pipeline = model_file.pipeline_from(record["pipeline"], len(inputs))
-    return Layout(inputs, outputs, pipeline, tuple(map(tuple, record["unknown"])))
+    unknown = tuple(map(tuple, record["unknown"]))
+    return Layout(inputs, outputs, pipeline, unknown, servo=record.get("servo", False))
 
 
 def from_memory(memory: Memory) -> Record:
