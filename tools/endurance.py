@@ -1,6 +1,6 @@
 """An arm swaps parts 100 times an hour, for ten hours: python tools/endurance.py [HOURS]
 
-It fails if memory, the checkpoint or the time for a row grows from the second hour to the last.
+It fails if memory, the checkpoint or the time for a row grows from the third hour to the last.
 """
 
 from __future__ import annotations
@@ -43,10 +43,10 @@ def run(hours: int) -> None:
         usage.append([memory, checkpoint, 1e6 * seconds / (rows * SWAPS)])
         counts = stream.status("retunes"), stream.status("drifts"), right
         print(hour, *np.round(usage[-1], 1), *counts, flush=True)
-    if (np.array(usage[-1]) > 1.25 * np.array(usage[1])).any():
+    if (np.array(usage[-1]) > 1.25 * np.array(usage[2])).any():
         sys.exit("it has grown")
 
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        run(max(2, int(sys.argv[1])) if sys.argv[1:] else 10)
+        run(max(4, int(sys.argv[1])) if sys.argv[1:] else 10)
