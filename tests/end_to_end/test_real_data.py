@@ -170,8 +170,7 @@ def test_the_load_of_a_ur10e_is_weighed(data):
 
 @pytest.mark.long
 @pytest.mark.parametrize("lag", [0, 200])
-def test_three_loads_on_the_dvrk_are_three_contexts(data, lag, known_to_fail):
-    known_to_fail("with slow searches, the second load raises no drift", lag > 0)
+def test_three_loads_on_the_dvrk_are_three_contexts(data, lag):
     loads = ("", "_1.0_scale_105_grams_parallel", "_1.0_scale_205_grams_parallel", "")
     motions = [recordings.psm(f"one_results{load}") for load in loads]
     stream = Stream.of(motions[0], lag=lag)

@@ -16,11 +16,8 @@ from seeds import long, slow
 KNOWN = {
     2: dict.fromkeys(["detection", "healing"], "a slip just as an obstacle goes"),
     7: {"retention": "two slips move the workspace beyond what it has learned"},
-    14: dict.fromkeys(
-        ["no contamination", "calibration", "detection", "healing"], "guiding is learned"
-    ),
     16: dict.fromkeys(
-        ["calibration", "detection", "recovery", "accuracy", "healing"],
+        ["calibration", "detection", "recovery", "accuracy"],
         "static poses are taken for a stream",
     ),
 }
