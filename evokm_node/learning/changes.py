@@ -13,6 +13,7 @@ from evokm_node.arrays import Array
 from evokm_node.body import drive
 from evokm_node.body.dynamics import LENGTH
 from evokm_node.kernels.drives import Drive
+from evokm_node.learning.constants import MEMORY
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.mechanics import friction_places
 from evokm_node.machines.model import Model
@@ -84,11 +85,15 @@ class Change:
         return replace(self, size=size, std=std, expected=(mass, self.expected[1]))
 
     def paced(self) -> Change:
-        """A load comes at once. Any other change that took its time has a trend."""
+        """A load comes at once. Any other change that took its time has a trend.
+
+        So has the friction of all joints, which follows their temperature however it was noticed.
+        """
         first, last = self.times
-        if last == first or self.cause is Cause.PAYLOAD:
+        thermal = self.cause is Cause.FRICTION and len(self.columns) > 1
+        if (last == first and not thermal) or self.cause is Cause.PAYLOAD:
             return replace(self, times=(first, first))
-        return replace(self, trend=float(3600 * (self.size or 0) / (last - first)))
+        return replace(self, trend=float(3600 * (self.size or 0) / (last - first or MEMORY)))
 
     def grown(self, more: Change) -> Change:
         """The sum of two changes of one cause and channel."""
