@@ -304,6 +304,7 @@ class Learner:
             (samples.stream.recent, samples.stream.done, samples.stream.play),
             dataclasses.replace(screen, habits=copy.copy(screen.habits)),
             samples.inbox.parts,
+            samples.stamps.memory(),
             self.versions.promoted,
             tuple(detector.interruption()),
         )
@@ -318,6 +319,8 @@ class Learner:
                 queue.push(rows)
         if not self.layout.limited:  # they may have been removed since such a fault began
             faults.end(Trouble.OUT_OF_LIMITS)
+        if memory.stamping:
+            samples.stamps.restore(*memory.stamping)
         if memory.stream:
             samples.stream.recent, samples.stream.done, samples.stream.play = memory.stream
         wanted = samples.with_found(memory.pipeline)

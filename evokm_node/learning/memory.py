@@ -33,6 +33,7 @@ class Memory:
     stream: tuple[Array, int, Array] | None  # what the pipeline remembers
     screen: Screen  # what the filter of readings remembers
     inbox: tuple[Array, ...]
+    stamping: tuple[Array, float] | None  # what the judge of the stamps remembers
     # These are not stored, and serve to go back to a snapshot within one run:
     promoted: Model | None = None  # the newest version, as its file has it
     unfinished: tuple[Event, ...] = ()  # that end what was under way, such as a contact

@@ -7,6 +7,8 @@ import pytest
 
 from arms import Arm
 from evokm_node import Model
+from evokm_node.files import archive
+from evokm_node.node.storage import schema
 from evokm_node.simulation.robot import DAMAGES, NOISE, Robot
 from recordings import nmse
 from seeds import seeds
@@ -137,6 +139,19 @@ def test_stamps_that_come_in_bunches_are_spaced_out(stamps):
     stream, error = arm_stream(stamps)
     assert error < 0.005 and stream.status("dropped").get("incomplete", 0) < 50
     assert stream.condition() == "healthy"
+
+
+def test_a_restart_does_not_let_a_bunch_of_stamps_through():
+    x, y = Robot(0).move(400)
+    t, streams = np.arange(400) // 5 / 10, [Stream(lag=10**9, derive=[1]) for _ in range(2)]
+    for stream in streams:
+        stream.feed(x[:200], y[:200], t[:200])
+    learner = streams[1].learner
+    stored = archive.decode(archive.encode(schema.from_memory(learner.memory())))[0]
+    learner.restore(schema.to_memory(stored, learner.layout))
+    for stream in streams:
+        stream.feed(x[200:], y[200:], t[200:])
+    np.testing.assert_array_equal(*(stream.learner.rows() for stream in streams))
 
 
 @pytest.mark.parametrize("unit", [1e3, 1e9, 0], ids=["ms", "ns", "none"])

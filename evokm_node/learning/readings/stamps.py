@@ -22,6 +22,13 @@ class Stamps:
         self.stalled = False  # they do not advance
         self.stretched = 0.0  # the usual interval, if that is too long for so smooth a motion
 
+    def memory(self) -> tuple[Array, float]:
+        return self._recent, self._clock
+
+    def restore(self, recent: Array, clock: float) -> None:
+        """Or else the first stamps after a restart would pass in their bunches."""
+        self._recent, self._clock = recent, clock
+
     def mended(self, rows: Array) -> Array:
         new = rows[:, : 2 + self._inputs]
         recent = self._recent = np.concatenate([self._recent, new])[-BLOCK_ROWS:]

@@ -99,6 +99,7 @@ def from_memory(memory: Memory) -> Record:
         "ranges": ranges and [ranges.low, ranges.high, ranges.jitter, ranges.count],
         "unjudged": np.vstack(memory.unjudged),
         "stream": memory.stream,
+        "stamping": memory.stamping,
         "screen": _from_screen(memory.screen),
         "inbox": np.vstack([memory.screen.rows[:0], *memory.inbox]),
     }
@@ -131,6 +132,7 @@ def to_memory(record: Record, layout: Layout, history: Sequence[Record] = ()) ->
         record["stream"],
         _to_screen(record["screen"]),
         (record["inbox"],),
+        record.get("stamping"),
     )
 
 
