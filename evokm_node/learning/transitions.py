@@ -110,6 +110,12 @@ class Transitions:
         self.versions.follow(Rule.CORRECTED if new else Rule.RECALLED)
         return change
 
+    def distrust_geometry(self) -> None:
+        """Only a load in motion tests the geometry of a light wrist, and the first has failed."""
+        self.knowledge.noise = replace(self.knowledge.noise, seconds=0.0)
+        self.schedule.drifted()
+        self.schedule.owe(Reason.DRIFT)
+
     def suspect(self, change: Change, errors: Errors) -> None:
         """No named change explains the rows since this one began, or perhaps earlier ones."""
         rows = self.knowledge.rows()

@@ -159,6 +159,18 @@ def test_six_pushes_on_a_resting_ur10e_are_contacts_and_nothing_else(data, known
 
 
 @pytest.mark.slow
+def test_the_first_load_of_a_ur10e_mends_the_geometry_that_it_has_evolved(data):
+    settings = {"torque_scale": recordings.UR10E_GAINS}
+    stream = Stream.of(first := ur10e("14"), tuning=settings)
+    stream.learner.adopt(first.tune(**settings).model, "tuned")
+    second = ur10e("15")
+    stream.feed(second.x, second.y, second.t)
+    found = loaded(stream, ur10e("14 loaded")[:1800])
+    assert [cause for _, cause in found["drifts"]] == ["payload"] and found["nmse"] < 0.035
+    assert found["mass"] == pytest.approx(2.805, rel=0.15)
+
+
+@pytest.mark.slow
 def test_the_load_of_a_ur10e_is_weighed(data):
     settings = {"torque_scale": recordings.UR10E_GAINS, "urdf": str(data / "ur10e/ur10e.urdf")}
     stream = tuned_stream(ur10e("14"), ur10e("15")[:2500], **settings)

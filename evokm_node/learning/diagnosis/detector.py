@@ -305,6 +305,12 @@ class ChangeDetector:
         if found.score > bar and later:  # it must also beat the two errors with a cause each
             rest, later = Hypotheses(frames.given(standing.fit)), replace(later, others={})
             bar = max(bar, best(self._candidates.sudden(rest, later, later.onset)).score)
+        first_load = all(own.cause is not Cause.PAYLOAD for own in before.changes.values())
+        if found.score <= bar and later and first_load and standing.change.cause is Cause.PAYLOAD:
+            self._transitions.distrust_geometry()
+            self.provisional = None
+            self._dismiss(later, standing, errors_of(frames, frames.rows[-1]), typical=False)
+            return True
         if found.score <= bar:
             if changed and not later:
                 self._knowledge.refit()
