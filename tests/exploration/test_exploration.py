@@ -139,7 +139,8 @@ def test_a_belief_foresees_what_a_body_s_joints_learn_together():
 @pytest.mark.parametrize("kind", [ReachingRig, pytest.param(ArmRig, marks=pytest.mark.long)])
 def test_after_a_narrow_job_a_proposal_teaches_faster_than_random_moves(kind):
     (job, proposed, random), _ = life(kind(0), [10.0])
-    assert job.coverage < 0.05 and proposed.nmse < min(random.nmse, 0.005)
+    assert job.coverage < 0.05 and proposed.nmse < 0.005
+    assert proposed.nmse < random.nmse or proposed.noises < 1.1  # both may have reached the noise
 
 
 @once

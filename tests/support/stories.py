@@ -10,7 +10,7 @@ import pinocchio as pin
 from arms import Arm
 from evokm_node import tune
 from evokm_node.arrays import Array
-from evokm_node.simulation.robot import Robot
+from evokm_node.simulation.robot import NOISE, Robot
 from recordings import Motion
 from streams import Stream
 from warm_ups import once
@@ -27,9 +27,14 @@ def _healthy(seed: int) -> tuple[Robot, Stream]:
 
 
 def healthy(seed: int) -> tuple[Robot, Stream, float]:
-    """A robot that has worked for 5,000 rows, its stream, and the error over the workspace."""
+    """A robot that has worked for 5,000 rows, its stream, and the error over the workspace.
+
+    Tests compare later errors with that one. Below a tenth of the readings' noise its ratios
+    say nothing, so it is at least that.
+    """
     robot, stream = _healthy(seed)
-    return robot, stream, stream.error(robot)
+    noise = np.mean(NOISE**2 / robot.workspace()[1].var(0))
+    return robot, stream, max(stream.error(robot), noise / 10)
 
 
 @once
