@@ -145,22 +145,27 @@ class Client:
 
     def explore(
         self,
-        x: Any,
+        x: Any = None,
         limits: Any = None,
         speed: Any = None,
         acceleration: Any = None,
         seconds: float | None = None,
         rate: float | None = None,
+        poses: int | None = None,
+        in_view: bool = False,
     ) -> Motion:
         """The motion from the positions x that would teach most. It knows nothing of obstacles.
 
         `speed` and `acceleration` are needed, and so are `limits` unless the channels have them.
+        With `poses`, it needs only the limits, and `position` holds so many static poses. Those may
+        be kept `in_view`, where the sensor has seen the hand so far.
         """
         self._catch_up()
         asked = {"x": x, "limits": limits, "speed": speed, "acceleration": acceleration}
         asked |= {"op": "explore", "mapping": self._name, "seconds": seconds, "rate": rate}
+        asked |= {"poses": poses, "in_view": in_view}
         reply = self._command.request(asked, self._command.timeout + DESIGNING)
-        return Motion(*(reply[field.name] for field in fields(Motion)))
+        return Motion(*(reply.get(field.name, []) for field in fields(Motion)))
 
     def context(self, name: str, t: float | None = None, mass: float | None = None) -> int:
         """Say that the robot is in this context from the stamp t on, and holds `mass` kg.

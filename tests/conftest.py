@@ -160,3 +160,14 @@ def tuned_model():
 @pytest.fixture(scope="session")
 def model():
     return tuned_model()
+
+
+@warm_ups.once
+def tuned_gaussian():
+    return tune(*Robot(0).move(3000), kernel="ard", evaluations=8).model
+
+
+@pytest.fixture(scope="session")
+def gaussian():
+    """Of the same rows as `model`, which is a kinematic chain."""
+    return tuned_gaussian()

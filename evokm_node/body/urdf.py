@@ -7,14 +7,14 @@ import functools
 import io
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.body.dynamics import GRAVITY, MAX_JOINTS, Body, frames_along
+from evokm_node.body.dynamics import GRAVITY, MAX_JOINTS, Body, frames_along, rotation
 from evokm_node.body.inertia import moved, numbers_of, pseudo_of
 from evokm_node.body.linkage import Linkage
 from evokm_node.errors import SettingError, require
@@ -46,6 +46,67 @@ class Arm(NamedTuple):
         """(N, 10): the file's inertial numbers."""
         whole = [sum((part.pseudo for part in parts), np.zeros((4, 4))) for parts in self.parts]
         return numbers_of(moved(np.array(whole), np.linalg.inv(self.body.poses)))
+
+
+class Joint(NamedTuple):
+    parent: str
+    child: str
+    origin: Array  # (4, 4)
+    axis: Array  # (3,), in the child's frame
+    slides: bool
+    offset: Array  # (4, 4): that a mimic joint has moved by while its leader is at zero
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tree:
+    """All of a file's joints. Those that no input drives stand at zero."""
+
+    joints: dict[str, Joint]
+    driven: dict[str, tuple[int, float]]  # each with the input that it follows, and its ratio
+
+    def joint_above(self, link: str) -> str | None:
+        return next((name for name, own in self.joints.items() if own.child == link), None)
+
+    def way(self, joint: str) -> list[str]:
+        """The joints from the root to this one."""
+        above = self.joint_above(self.joints[joint].parent)
+        return [*(self.way(above) if above else ()), joint]
+
+    def poses(self, origins: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """Each link's (4, 4) in the root's frame, perhaps with other origins for some joints."""
+        found: dict[str, Array] = {}
+        for name, own in self.joints.items():  # in which a parent comes before its children
+            parent = found.setdefault(own.parent, np.eye(4))
+            found[own.child] = parent @ (origins or {}).get(name, own.origin) @ own.offset
+        return found
+
+    def welded(self, link: str) -> list[str]:
+        """The links that no input moves against this one, from the root outwards."""
+
+        def topmost(name: str) -> str:
+            above = self.joint_above(name)
+            return (
+                topmost(self.joints[above].parent) if above and above not in self.driven else name
+            )
+
+        return [name for name in self.poses() if topmost(name) == topmost(link)]
+
+
+def read_tree(path: str, named: str | None, inputs: Sequence[str]) -> Tree:
+    """For inputs that are all positions. Their joints are found as in `read_body`."""
+    every = _robot(path).joints
+    names, body, _ = _chain(every, path, named, inputs, len(inputs))
+    above, joints = {joint.child: joint for joint in every}, {}
+    for own in sorted(every, key=lambda joint: len(_way(joint, above, path))):
+        axis = own.axis / np.linalg.norm(own.axis) if own.name in names else np.zeros(3)
+        offset, moved_by = np.eye(4), axis * (own.mimic.offset if own.mimic else 0)
+        if slides := own.type == "prismatic":
+            offset[:3, 3] = moved_by
+        else:
+            offset[:3, :3] = rotation(moved_by)
+        joints[own.name] = Joint(own.parent, own.child, _pose([own]), axis, slides, offset)
+    drivers = zip(body.linkage.drivers, body.linkage.ratios, strict=True)
+    return Tree(joints, dict(zip(names, drivers, strict=True)))
 
 
 def read_body(path: str, named: str | None, inputs: Sequence[str], count: int | None) -> Body:

@@ -11,7 +11,7 @@ from xml.parsers import expat
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.body.dynamics import Body
+from evokm_node.body.dynamics import Body, rotation
 from evokm_node.body.inertia import about_centre
 from evokm_node.errors import EvokmError
 
@@ -20,11 +20,17 @@ _START_TAG = re.compile(rb"(?P<head><[\w:]+(?:%b)*)(?P<end>\s*/?>)" % _ATTRIBUTE
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-class Limits(NamedTuple):
-    lower: float
-    upper: float
-    effort: float
-    velocity: float
+# The format asks for limits, and what a robot has been seen to do says nothing of those.
+UNLIMITED = {"lower": "-1000", "upper": "1000", "effort": "1000000", "velocity": "1000"}
+
+
+class Frame(NamedTuple):
+    """A link without a mass. Its place is in the base's frame, with every position at zero."""
+
+    name: str
+    joint: int | None  # whose link it is fixed to, or None for the base
+    point: Array
+    axes: Array  # (3, 3)
 
 
 def link(name: str, pseudo: Array) -> Element:
@@ -48,13 +54,24 @@ def joint(name: str, friction: tuple[float, float] | None) -> Element:
     return element
 
 
+def origin(name: str, pose: Array) -> Element:
+    """A joint with this pose (4, 4) as its origin."""
+    # The pitch is read last, so that the three angles agree even at a gimbal lock.
+    yaw = np.arctan2(pose[1, 0], pose[0, 0])
+    rest = rotation(np.array([0, 0, -yaw])) @ pose[:3, :3]
+    angles = np.arctan2(-rest[1, 2], rest[1, 1]), np.arctan2(-rest[2, 0], rest[0, 0]), yaw
+    element = Element("joint", name=name)
+    SubElement(element, "origin", xyz=_text(pose[:3, 3].round(9)), rpy=_text(np.round(angles, 9)))
+    return element
+
+
 def new_file(
     name: str,
     remark: str,
     body: Body,
     links: Sequence[Element],
     joints: Sequence[Element],
-    limits: Sequence[Limits],
+    frames: Sequence[Frame] = (),
 ) -> bytes:
     """Each link's frame lies at its joint, and is parallel to the base's at the zero positions."""
     robot = Element("robot", name=name)
@@ -63,18 +80,28 @@ def new_file(
     linkage = body.linkage
     for k, (child, given) in enumerate(zip(links, joints, strict=True)):
         parent = base if k in linkage.starts else parent
+        offset = body.points[k] if k in linkage.starts else body.offsets[k]
         own = SubElement(robot, "joint", given.attrib)
         own.set("type", "prismatic" if body.slides[k] else "revolute")
         SubElement(own, "parent", link=parent.attrib["name"])
         SubElement(own, "child", link=child.attrib["name"])
-        SubElement(own, "origin", xyz=_text(body.offsets[k].round(9)), rpy="0 0 0")
+        SubElement(own, "origin", xyz=_text(offset.round(9)), rpy="0 0 0")
         SubElement(own, "axis", xyz=_text(body.frames[k, :, 2].round(9)))
-        SubElement(own, "limit", {key: _text([v], 6) for key, v in limits[k]._asdict().items()})
+        SubElement(own, "limit", UNLIMITED)
         if k in linkage.mimics:
             leader = joints[linkage.own[linkage.drivers[k]]].attrib["name"]
             SubElement(own, "mimic", joint=leader, multiplier=_text([linkage.ratios[k]]))
         own.extend(given)
         robot.append(parent := child)
+    for frame in frames:
+        on, start = (
+            (base, 0) if frame.joint is None else (links[frame.joint], body.points[frame.joint])
+        )
+        own = origin(f"{frame.name}_joint", np.column_stack([frame.axes, frame.point - start]))
+        own.set("type", "fixed")
+        SubElement(own, "parent", link=on.attrib["name"])
+        SubElement(own, "child", link=frame.name)
+        robot.extend([own, Element("link", name=frame.name)])
     indent(robot)
     text = _NOT_XML.sub("\ufffd", tostring(robot, "unicode"))
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'.encode()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import textwrap
 from argparse import Namespace
 from typing import Any
 
-from evokm_node.cli.output import note, print_json, print_table
+from evokm_node.cli import calibration
+from evokm_node.cli.output import note, paragraph, print_json, print_table, vector
 from evokm_node.errors import EvokmError
 from evokm_node.machines.handover import export
 from evokm_node.machines.handover.description import describe, gains_differ
@@ -30,6 +30,9 @@ def run(args: Namespace) -> None:
     if args.output and args.output.resolve() == args.model.resolve():
         raise EvokmError(f"cannot write the URDF as {args.output}, which is the model")
     model, told = Model.load(args.model), Tuning(torque_scale=args.torque_scale)
+    if model.kinematics:
+        calibration.run(args, model)
+        return
     survey = Survey.of(model, told.torque_scale and told.newton_metres(len(model.outputs.names)))
     if not args.output:
         print_json(describe(survey)) if args.json else _show(describe(survey))
@@ -58,25 +61,25 @@ def _show(facts: dict[str, Any]) -> None:
     joints = facts["joints"]
     rows = [
         [
-            *(own["name"], own["kind"], _vector(own["axis"]), _vector(own["offset"])),
+            *(own["name"], own["kind"], vector(own["axis"]), vector(own["offset"])),
             "{:.3g} to {:.3g} ".format(*own["range"])
             + ("m" if own["kind"] == "sliding" else "rad"),
         ]
         for own in joints
     ]
     print_table([["joint", "kind", "axis", "offset in m", "learned range"], *rows])
-    _say(
+    paragraph(
         "Axes and offsets are in the base's frame with every position at zero, each offset from "
-        f"the joint before. In that frame gravity is {_vector(facts['gravity'])} m/s²."
+        f"the joint before. In that frame gravity is {vector(facts['gravity'])} m/s²."
     )
     if driven := [own for own in joints if "output" in own]:
         gains = gains_differ(own["gain"] for own in driven)
         cells = [_drive(own, gains) for own in driven]
         print()
         print_table([list(cells[0]), *(list(own.values()) for own in cells)])
-        _say(UNITS)
+        paragraph(UNITS)
     for text in facts["notes"]:
-        _say(text)
+        paragraph(text)
 
 
 def _drive(joint: dict[str, Any], gains: bool) -> dict[str, str | None]:
@@ -97,11 +100,3 @@ def _if_shown(own: dict[str, float] | None) -> str | None:
 
 def _estimate(own: dict[str, float]) -> str:
     return f"{own['value']:.3g} ± {own['std']:.2g}"
-
-
-def _vector(values: list[float]) -> str:
-    return "({:g}, {:g}, {:g})".format(*(round(value, 3) + 0.0 for value in values))
-
-
-def _say(text: str) -> None:
-    print(f"\n{textwrap.fill(text, 96)}")

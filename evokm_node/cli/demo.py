@@ -24,13 +24,15 @@ from evokm_node.client import Client
 from evokm_node.errors import EvokmError, require
 from evokm_node.node.status_text import describe
 from evokm_node.simulation import arm_process, process
-from evokm_node.simulation.robot import ARM, DAMAGES, HEAD, Damage, Robot
+from evokm_node.simulation.robot import ARM, HEAD, Robot, damaged
 from evokm_ports import Connection
 
-SECONDS = 200  # of the robot's time, before the damage and after it
+SECONDS = 40  # of the robot's time, before the first damage and after each
 STORIES = {
     "slip": "The elbow's encoder slips by 8°.",
     "tool": "The robot picks up a 6 cm tool, and now looks at its tip.",
+    "bump": "Its head is bumped, and now sits 3 cm from where it was.",
+    "bent": "Its upper arm is bent, for which the node has no name.",
     "wear": "Three joints wear, by up to 3° over 100 s.",
 }
 CONFIG = """
@@ -79,56 +81,66 @@ class _Story:
     ) -> None:
         self._node, self._robot, self._args, self._say = node, robot, args, say
         self._twin = Robot(args.seed)  # only to measure the node's error with
-        self._seconds, self._told = 0, 0.0
+        self._seconds, self._told, self._shares = 0, 0.0, dict[str, float]()
 
-    def tell(self) -> dict[str, float]:
-        say, damage = self._say, self._args.damage
+    def tell(self) -> dict[str, Any]:
+        """The errors in its figures are those around the damage that was asked for."""
+        say, asked = self._say, self._args.damage
         say("A simulated humanoid follows its hand with its eyes. The node pairs the arm's stream")
-        say("(100 Hz) with the head's (30 Hz) and learns the mapping. It is sent no command.")
-        self._move(SECONDS)
-        healthy = self._measure("Healthy")
-        say(f"\n{STORIES[damage]}")
-        self._twin.damage = DAMAGES[damage]
-        damaged = self._measure("Damaged")
-        steps = 50 if damage == "wear" else 1
-        for step in range(steps):
-            self._robot.request({"damage": damage, "share": (step + 1) / steps})
-            self._move(2)
-        self._move(14)
-        self._measure("16 s later")
-        self._move(SECONDS - 16)
-        recovered = self._measure("Recovered")
-        if damage != "tool":
-            self._tool(True, STORIES["tool"], 80)
-        self._tool(False, "It puts the tool down.", 2)
-        self._move(20)
-        self._tool(True, "It takes the tool again.", 2)
-        self._move(20)
-        say("\nSomething bumps its head for a second.")
-        self._move(2, bump=True)
+        say("(100 Hz) with the head's (30 Hz). It knows no geometry, and is sent no command.")
+        self._move(10)
+        self._measure("After 10 s")
+        self._move(SECONDS - 10)
+        errors = {"nmse_healthy": self._measure(f"After {SECONDS} s")}
+        say(f"  {self._node.status()['machines'][0].get('chain', 'It has found no chain.')}")
+        for damage in "tool", "bump", "wear" if asked == "wear" else "slip", "bent":
+            if damage == "bent":
+                self._recall()
+            figures = self._suffer(damage)
+            errors |= figures if damage == asked else {}
+        say("\nSomething pushes its head aside for a second.")
+        self._move(2, push=True)
         self._move(10)
         self._measure("Afterwards")
         status = self._node.status()
         counts = {key: status[key] for key in ("drifts", "retunes", "contexts", "contacts")}
         say("\nDrifts: {}. Searches: {}. Contexts: {}. Contacts: {}.".format(*counts.values()))
-        errors = {"nmse_healthy": healthy, "nmse_damaged": damaged, "nmse_recovered": recovered}
-        return errors | counts
+        return errors | counts | {"causes": [own["cause"] for own in status["changes"]]}
 
-    def _tool(self, held: bool, story: str, seconds: int) -> None:
-        self._say(f"\n{story}")
-        self._robot.request({"tool": held})
-        self._twin.damage = Damage(self._twin.damage.slip, DAMAGES["tool"].tool * held)
-        self._move(seconds)
-        self._measure(f"{seconds} s later")
+    def _suffer(self, damage: str) -> dict[str, float]:
+        self._say(f"\n{STORIES[damage]}")
+        self._twin.damage = damaged(self._shares | {damage: 1.0})
+        before, steps = self._measure("At once"), 50 if damage == "wear" else 1
+        for step in range(steps):
+            self._set(damage, (step + 1) / steps)
+            self._move(2)
+        self._move(SECONDS - 2)
+        return {"nmse_damaged": before, "nmse_recovered": self._measure(f"{SECONDS} s later")}
 
-    def _move(self, seconds: int, bump: bool = False) -> None:
+    def _recall(self) -> None:
+        for share, story in (0.0, "It puts the tool down."), (1.0, "It takes the tool again."):
+            self._say(f"\n{story}")
+            self._set("tool", share)
+            self._move(2)
+            self._measure("2 s later")
+            self._move(12)
+
+    def _set(self, damage: str, share: float) -> None:
+        self._shares[damage] = share
+        self._robot.request({"damages": self._shares})
+        self._twin.damage = damaged(self._shares)
+
+    def _move(self, seconds: int, push: bool = False) -> None:
         for _ in range(seconds // 2):
-            self._deliver(self._robot.request({"seconds": 2, "bump": bump})["sent"])
+            self._deliver(self._robot.request({"seconds": 2, "push": push})["sent"])
             self._seconds += 2
             if self._node.settle()["version"]:
                 self._node.predict(self._twin.workspace(1)[0][0])
             for event in self._node.command("history", limit=20)["events"]:
-                if event["t"] > self._told and (self._args.verbose or _is_news(event, bump)):
+                unnamed = "bent" in self._shares  # and so the searches are the story
+                if event["t"] > self._told and (
+                    self._args.verbose or _is_news(event, push, unnamed)
+                ):
                     self._say(f"  {self._seconds:4d} s  {describe(event)}")
                     self._told = event["t"]
             if self._args.monitor:
@@ -152,10 +164,14 @@ class _Story:
         return nmse
 
 
-def _is_news(event: dict[str, Any], bump: bool) -> bool:
+def _is_news(event: dict[str, Any], push: bool, unnamed: bool) -> bool:
     if event["event"] == "drift":
         return bool(event["reason"] != "return")  # `recalled` says that
-    return event["event"] in ("recalled", "fault", *(("contact", "contact_ended") if bump else ()))
+    if event["event"] == "revised":
+        return bool(event["revises"] == "drift")
+    if event["event"] in ("job_started", "promoted"):
+        return event["reason"] in ("unexplained", "drift") and unnamed
+    return event["event"] in ("recalled", "fault", *(("contact", "contact_ended") if push else ()))
 
 
 def _until(condition: Callable[[], object]) -> None:

@@ -14,12 +14,18 @@ ORDERS = {"position": "", "velocity": "d_", "acceleration": "dd_"}  # as derived
 
 
 def run(args: Namespace) -> None:
-    asked = {key: getattr(args, key) for key in ("x", "limits", "seconds", "rate")}
+    asked = {
+        key: getattr(args, key) for key in ("x", "limits", "seconds", "rate", "poses", "in_view")
+    }
     for key in ("speed", "acceleration"):
-        asked[key] = given[0] if len(given := getattr(args, key)) == 1 else given
+        asked[key] = given[0] if len(given := getattr(args, key) or [None]) == 1 else given
     reply = _here(args, asked) if args.model or args.no_model else _from_node(args, asked)
     if args.json:
         print_json(reply)
+        return
+    if args.poses:
+        CsvWriter(sys.stdout).write([reply["names"], *reply["position"]])
+        note(f"Coverage before these poses: {reply['coverage']:.2f}. {reply['notice']}")
         return
     writer, columns = CsvWriter(sys.stdout), (reply[key] for key in ("t", *ORDERS))
     writer.write([["t", *(prefix + name for prefix in ORDERS.values() for name in reply["names"])]])

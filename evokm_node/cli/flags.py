@@ -58,7 +58,8 @@ def add_json(parser: ArgumentParser) -> None:
 def add_robot(parser: ArgumentParser, damage: str | None, arm: str | None = None) -> None:
     """`arm` is the help for a flag that takes the other robot, which has damage of its own."""
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--damage", choices=["slip", "tool", "wear"], default=damage, help=f"default: {damage}")
+    kinds = ["slip", "tool", "bump", "bent", "wear"]
+    add("--damage", choices=kinds, default=damage, help=f"default: {damage}")
     if arm:
         add("--arm", action="store_true", help=arm)
     parser.add_argument("--seed", type=natural, default=0, help="builds another robot")

@@ -6,6 +6,7 @@ import contextlib
 import json
 import logging
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -77,3 +78,11 @@ def start_logging() -> None:
     logging.basicConfig(
         level=logging.INFO, format=form, datefmt="%Y-%m-%d %H:%M:%S", handlers=[handler]
     )
+
+
+def paragraph(text: str) -> None:
+    print(f"\n{textwrap.fill(text, 96)}")
+
+
+def vector(values: Sequence[float]) -> str:
+    return "({:g}, {:g}, {:g})".format(*(round(value, 3) + 0.0 for value in values))

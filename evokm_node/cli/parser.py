@@ -157,7 +157,10 @@ def _offline(commands: Any) -> None:
     add = p.add_argument
     add("model", type=Path)
     add("--output", "-o", type=Path, metavar="FILE", help="write a URDF here")
-    add("--urdf", metavar="ORIGINAL", help="keep all of this file but its inertias and friction")
+    add("--urdf", metavar="ORIGINAL", help="keep all of this file but what was learned")
+    add("--sensor-link", metavar="NAME", help="its link that is to lie at a chain's sensor")
+    add("--tool-link", metavar="NAME", help="its link that is to lie at a chain's tool")
+    add("--metres", type=positive, help="in one unit of a chain's outputs (default: 1 or 0.001)")
     add("--urdf-joints", metavar="NAMES", help="its joints that the positions belong to")
     add_torque_scale(p, "the model's")
     add_json(p)
@@ -214,7 +217,8 @@ def _operating(commands: Any) -> None:
     add_network(p)
 
     p = command(
-        commands, "explore", "explore:run", "propose a motion to learn from, as CSV",
+        commands, "explore", "explore:run", "propose a motion or poses to learn from, as CSV",
+        "explore --model hand.evokm --poses 10 --limits=-2:2,-1:1,-1:1 --in-view",
         "explore reaching --x 60,10,0,45 --speed 60 --acceleration 200 > motion.csv",
         "explore --model arm.evokm --x 0,0 --limits=-2:2,-1:1 --speed 1,2 --acceleration 4",
         "explore --no-model --x 0,0 --limits=-2:2,-1:1 --speed 1 --acceleration 4",
@@ -224,10 +228,12 @@ def _operating(commands: Any) -> None:
     source("mapping", nargs="?", help=MAPPING)
     source("--model", type=Path, metavar="FILE", help="use this instead of a live node")
     source("--no-model", action="store_true", help="use neither, for an arm that is unknown")
-    add("--x", type=numbers, required=True, metavar="Q,...", help="the joints' positions now")
+    add("--x", type=numbers, metavar="Q,...", help="the joints' positions now")
     add("--limits", type=ranges, metavar="LOW:HIGH,...", help="default: the channels' own")
     for flag in ("--speed", "--acceleration"):
-        add(flag, type=numbers, required=True, metavar="MOST,...", help="for all joints, or each")
+        add(flag, type=numbers, metavar="MOST,...", help="for all joints, or each")
+    add("--poses", type=int, metavar="N", help="so many static poses, in place of a motion")
+    add("--in-view", action="store_true", help="keep the hand where the sensor has seen it")
     add("--seconds", type=positive, help="default: 30")
     add("--rate", type=positive, metavar="HZ", help="rows a second (default: 100)")
     add_json(p)

@@ -106,7 +106,7 @@ def run(args: Namespace) -> None:
         print_json(report)
         return
     _show(report, tuning)
-    if result.model.shared:
+    if result.model.shared or result.model.kinematics:
         start = "" if args.save else "After --save MODEL, "
         command = f"`evokm body {shlex.quote(str(args.save or 'MODEL'))}`"
         print(f"\n{start}{command} describes the body, and -o FILE.urdf writes it out.")
@@ -156,10 +156,9 @@ def _periods(pairs: list[str]) -> dict[str, float]:
 
 
 def _report(result: Result, train: Samples, tuning: Tuning) -> dict[str, Any]:
-    machines = [
-        described | _details(finding, result.model, tuning)
-        for described, finding in zip(result.model.describe(), result.findings, strict=True)
-    ]
+    machines = result.model.describe()
+    for machine, finding in zip(machines, result.findings, strict=False):  # a chain has none
+        machine |= _details(finding, result.model, tuning)
     return {
         "rows_read": train.rows_read,
         "rows_used": len(train.x),
@@ -267,7 +266,7 @@ def _show(report: dict[str, Any], tuning: Tuning) -> None:
     rows += [["search", f"{report['evaluations']} evaluations in {report['seconds']:.1f} s"]]
     groups = report.get("groups", [report])
     print()
-    print_table(rows + _kernels(groups))
+    print_table(rows + _kernels(groups) * ("chain" not in report))
     for group in groups:
         if tuning.pareto:
             print("\nPareto front")

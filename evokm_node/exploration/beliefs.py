@@ -85,6 +85,21 @@ def generic(limits: Limits, seen: Array) -> Belief:
     return Belief(features, phi.T @ phi / PROBES, np.linalg.inv(np.eye(RANK) + known.T @ known))
 
 
+def of_chain(model: Model, limits: Limits, probes: Array) -> Belief:
+    """A kinematic chain's posterior. Its variance is averaged over these states."""
+    chain, usual = model.kinematics, model.inputs.columns.values(model.box.mean(0)[None])
+    assert chain is not None
+    sizes = np.sqrt(model.noise[1] / model.noise[0])[:, None]
+
+    def features(states: Array) -> Array:
+        return np.asarray(
+            chain.spread(model.inputs.encode(limits.joints.rows(states, usual)))[1] * sizes
+        )
+
+    phi = features(probes).reshape(-1, count := len(chain.calibration.root))
+    return Belief(features, phi.T @ phi / max(1, len(phi)), np.eye(count))
+
+
 def posterior(model: Model, limits: Limits) -> Generator[None, None, Belief | None]:
     """The model's own, in the directions in which it varies most within the limits.
 
@@ -92,6 +107,8 @@ def posterior(model: Model, limits: Limits) -> Generator[None, None, Belief | No
     their first weights, as machines/coupling.py says, so one joint's rows teach the others.
     It yields between steps, and gives None if the kernel overflows within the limits.
     """
+    if model.kinematics:
+        return of_chain(model, limits, limits.drawn(PROBES))
     usual, s = model.inputs.columns.values(model.box.mean(0)[None]), model.shared
 
     def encoded(states: Array) -> Array:

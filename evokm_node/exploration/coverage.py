@@ -15,13 +15,17 @@ from evokm_node.machines.model import Model
 
 PROBES = 400
 DOUBT = 2.0  # times the noise's variance: what the model's own may be where a state is known
+CHAIN_DOUBT = 0.5  # likewise for a kinematic chain, on average over its outputs
 CURVED = 10  # position columns, up to which a model's few hundred rows determine all products
 NEIGHBOURS = 24  # rows whose errors speak for a state
 FIT, WILD = 2.0, 6.0  # times the noise: the error that those may have, and that one counts with
 
 
-def coverage(known: Known, limits: Limits | None = None) -> float:
-    """Without `limits`, it is within the positions' own, and at the rates that the rows have."""
+def coverage(known: Known, limits: Limits | None = None, viewed: bool = False) -> float:
+    """Without `limits`, it is within the positions' own, and at the rates that the rows have.
+
+    With `viewed`, only the states count that are `in_view`.
+    """
     model, seen, rng = known.model, known.seen, np.random.default_rng(1)
     if model is None or not len(seen):
         return 0.0
@@ -34,14 +38,33 @@ def coverage(known: Known, limits: Limits | None = None) -> float:
         limited = {place: own for place, own in enumerate(known.ranges) if own}
         for place in [place for place in joints.positions if place in limited] or limited:
             probes[:, place] = rng.uniform(*limited[place], PROBES)
+    if viewed and not len(probes := probes[in_view(model, probes)]):
+        return 0.0
     z, posed = model.inputs.encode(probes), np.isin(model.inputs.owner, joints.positions)
     doubt, noise = model.noise[1] * model.weigh(z)[1], model.noise[0] + model.sticking(z)
     sure = ~model.outside(z) & (doubt <= DOUBT * noise).all(1)
-    if sure.any():
+    if model.kinematics:  # whose form is right, and whose few poses should leave less doubt
+        sure &= (doubt / noise).mean(1) <= CHAIN_DOUBT
+    elif sure.any():
         sure &= _surrounded(z, model.inputs.encode(seen), posed, bool(model.shared))
     if sure.any() and known.rows and len(known.rows[0]):
         sure &= _fitting(model, z, posed, *known.rows)
     return float(sure.mean())
+
+
+def in_view(model: Model, x: Array) -> Array:
+    """(n,): whether the outputs would lie among those that the sensor has given so far.
+
+    That is within the ellipsoid and the box that hold all of those.
+    """
+    scores, (low, high) = model.scores(model.inputs.encode(x)), model.learned_span
+    seen = model.learned_span if model.sample is None else model.sample[:, -len(low) :]
+    middle = seen.mean(0)
+    white = np.linalg.inv(
+        np.linalg.cholesky(np.cov(seen.T).reshape(len(low), -1) + 1e-6 * np.eye(len(low)))
+    ).T
+    inside = squares((scores - middle) @ white) <= squares((seen - middle) @ white).max()
+    return np.asarray(inside & ((scores >= low) & (scores <= high)).all(1))
 
 
 def _surrounded(z: Array, seen: Array, posed: Array, body: bool) -> Array:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.exploration import beliefs
+from evokm_node.exploration import beliefs, poses
 from evokm_node.exploration.coverage import coverage
 from evokm_node.exploration.joints import Known
 from evokm_node.exploration.limits import Limits
@@ -45,14 +45,19 @@ class Proposal(NamedTuple):
         return self._asdict() | lists | {"notice": NOTICE}
 
 
-def propose(known: Known, **asked: Any) -> Proposal:
+def propose(known: Known, **asked: Any) -> Proposal | poses.PoseProposal:
     """The arguments are those of the command `explore`."""
     with np.errstate(all="ignore"):
         return next(found for found in proposing(known, asked) if found)
 
 
-def proposing(known: Known, asked: Mapping[str, Any]) -> Iterator[Proposal | None]:
+def proposing(
+    known: Known, asked: Mapping[str, Any]
+) -> Iterator[Proposal | poses.PoseProposal | None]:
     """Yields None between short steps of work, and at last the proposal."""
+    if asked.get("poses") is not None:
+        yield from poses.proposing(known, asked)
+        return
     limits = Limits.of(asked, known)
     share = coverage(known, limits)
     yield None

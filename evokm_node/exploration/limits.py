@@ -49,6 +49,21 @@ class Limits:
                 most[at] = min(most[at], np.abs(np.multiply(own, joints.rates[i])).min())
         return cls(joints, x, low, high, most[0], most[1], _times(asked))
 
+    @classmethod
+    def at_rest(cls, asked: Mapping[str, Any], known: Known) -> Limits:
+        """For static poses, which need no start and no speeds."""
+        given = asked.get("x") if asked.get("x") is not None else asked.get("limits")
+        count = len(given) if isinstance(given, list | tuple | np.ndarray) else None
+        check(
+            count or known.model or known.inputs,
+            "limits is missing: give [low, high] for each position",
+        )
+        check((count or 0) <= MAX_JOINTS, f"there may be {MAX_JOINTS} positions at most")
+        joints = Joints.of(known, count)
+        ranges = [*known.ranges, *[None] * len(joints.inputs)]
+        low, high = _ranges(asked.get("limits"), [ranges[i] for i in joints.positions], joints)
+        return cls(joints, (low + high) / 2, low, high, 0 * low, 0 * low, np.zeros(1))
+
     @property
     def middle(self) -> Array:
         return np.asarray((self.low + self.high) / 2)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
@@ -13,8 +13,10 @@ from evokm_node.arrays import Array
 from evokm_node.body import drive
 from evokm_node.body.dynamics import LENGTH
 from evokm_node.kernels.drives import Drive
+from evokm_node.kinematics.moves import Part
 from evokm_node.learning.constants import MEMORY
 from evokm_node.machines.coding import Coding
+from evokm_node.machines.kinematic import KinematicMachine
 from evokm_node.machines.mechanics import friction_places
 from evokm_node.machines.model import Model
 from evokm_node.machines.tool import Tool
@@ -29,7 +31,14 @@ class Cause(Enum):
     INPUT_OFFSET = "input_offset"
     OUTPUT_OFFSET = "output_offset"
     OUTPUT_GAIN = "output_gain"
+    TOOL = "tool"
+    SENSOR_MOVED = "sensor_moved"
     UNKNOWN = "unknown"
+
+
+MOVES = {Cause.TOOL: Part.TOOL, Cause.SENSOR_MOVED: Part.MOUNT}  # of a kinematic chain
+# These come at once, and each takes the place of the last of its kind.
+STATES = (Cause.PAYLOAD, *MOVES)
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,8 @@ class Change:
     channel: str | None = None
     size: float | None = None
     std: float | None = None
-    centre: tuple[float, ...] = (0.0, 0.0, 0.0)  # of a payload, in metres from the last joint
+    # A payload's, in metres from the last joint. For a move, a vector as long as its size.
+    centre: tuple[float, ...] = (0.0, 0.0, 0.0)
     geometry: int | None = None  # the fingerprint of the body along whose axes the centre is
     delta: Array | None = field(default=None, compare=False)  # for the serving kernel, if fitted
 
@@ -84,14 +94,24 @@ class Change:
         size, std, mass = (factor * (own or 0) for own in (self.size, self.std, self.expected[0]))
         return replace(self, size=size, std=std, expected=(mass, self.expected[1]))
 
+    def travelled(self, chain: KinematicMachine, root: Array) -> Change:
+        """A move of this chain with its size, for a δ with the covariance root rootᵀ."""
+        assert self.delta is not None
+        deltas = self.delta + 1e-6 * np.eye(len(root) + 1, len(root), -1)
+        way, *near = (chain.travel(MOVES[self.cause], delta) for delta in deltas)
+        slopes = (np.linalg.norm(near, axis=1) - (size := float(np.linalg.norm(way)))) / 1e-6
+        return replace(
+            self, size=size, std=float(np.linalg.norm(slopes @ root)), centre=(*way.tolist(),)
+        )
+
     def paced(self) -> Change:
-        """A load comes at once. Any other change that took its time has a trend.
+        """A load or a move comes at once. Any other change that took its time has a trend.
 
         So has the friction of all joints, which follows their temperature however it was noticed.
         """
         first, last = self.times
         thermal = self.cause is Cause.FRICTION and len(self.columns) > 1
-        if (last == first and not thermal) or self.cause is Cause.PAYLOAD:
+        if (last == first and not thermal) or self.cause in STATES:
             return replace(self, times=(first, first))
         return replace(self, trend=float(3600 * (self.size or 0) / (last - first or MEMORY)))
 
@@ -169,13 +189,15 @@ class Term:
             spreads[:10] = self.change.expected[1], *np.ones(9)
         return spreads
 
-    def columns(self, x: Array, designs: list[Array], scores: Array) -> Array:
-        """(n, f, k) at inputs x, where each head has this design and the model these scores."""
+    def columns(
+        self, x: Array, designs: list[Array], scores: Array, scorer: Callable[[Array], Array]
+    ) -> Array:
+        """(n, f, k) at inputs x, where each head has this design and `scorer` these scores."""
         model, first = self.model, self.change.columns[0]
         columns = np.zeros((*scores.shape, len(self.sizes)))
         if self.change.cause is Cause.INPUT_OFFSET:
             moved = x + 1e-4 * self.sizes * np.eye(x.shape[1])[first]
-            columns[..., 0] = (model.scores(model.inputs.encode(moved)) - scores) / 1e-4
+            columns[..., 0] = (scorer(model.inputs.encode(moved)) - scores) / 1e-4
         elif self.change.cause is Cause.OUTPUT_GAIN:
             columns[:, first, 0] = (scores + model.outputs.mean / model.outputs.scale)[:, first]
         for head, design in zip(model.heads, designs, strict=True):
@@ -225,6 +247,8 @@ class Term:
 
 def has_term(change: Change, model: Model) -> bool:
     """Whether the model can express its cause. If not, the change counts as unknown."""
+    if change.cause in MOVES:
+        return bool(model.kinematics)
     if change.cause is Cause.PAYLOAD:
         return change.columns[0] < len(Tool.all_of(model))
     return bool(model.shared) if change.cause is Cause.FRICTION else bool(change.columns)
@@ -248,6 +272,10 @@ def with_changes(model: Model, changes: list[Change], sign: int = 1) -> Model:
     """The model with these fitted changes added to its mean, or taken away."""
     heads = [*model.heads]
     for change in changes:
+        if model.kinematics and change.cause in MOVES and change.delta is not None:
+            chain = model.kinematics.displaced(MOVES[change.cause], change.delta, sign)
+            model = replace(model, kinematics=chain)
+            continue
         steps = Term(change, model).steps
         for index, head in enumerate(heads if steps else ()):
             none = np.zeros_like(head.machine.weights[:, 0])

@@ -16,4 +16,5 @@ USUAL_INTERVAL = 0.02  # of rows without stamps, and the least between those of 
 LONGEST_INTERVAL = 1.0  # a pause between two rows says nothing about what happened in it
 STEP = 50  # rows handled at once, so that predictions are answered in between
 MIN_ROWS = 10  # for any fit
+FIRST_ROWS, FIRST_POSES = 50, 20  # of a stream and of separate poses, for the first model
 FLICKER = 0.01  # of a channel's range: the most that a frozen reading trembles

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from evokm_node.arrays import Array, spaced
 from evokm_node.errors import EvokmError, NumericalError, check
 from evokm_node.features import validity
 from evokm_node.learning.archive import INHERITED, Archive, Blocks, Label
-from evokm_node.learning.changes import Cause, Change, with_changes, with_readings
+from evokm_node.learning.changes import MOVES, STATES, Cause, Change, with_changes, with_readings
 from evokm_node.learning.constants import STEP
 from evokm_node.learning.diagnosis.noise import Noise
 from evokm_node.learning.refit import Problem, Refit
@@ -58,6 +58,7 @@ class Knowledge:
     entered: float = 0.0  # when the serving context was
     room: Callable[[int], int] = lambda heads: 0  # the centres that each of so many may have
     codings: tuple[Coding, Coding] | None = None  # the model's, before any change
+    moves: tuple[Change, ...] = ()  # that the model's kinematic chain has
     earlier: Context | None = None  # the serving one, before it last changed in place
     rejected: Array = field(default_factory=lambda: np.empty(0))  # the clocks of the last refit's
     unfitted: float = 0  # the rows since the last refit, of which a surprising one counts for many
@@ -124,7 +125,7 @@ class Knowledge:
         other = self._draft()
         other.archive.take(self.current.number, self.rows().clock >= since)
         other.refit()
-        self.model = other.model
+        self.model, self.moves = other.model, other.moves
 
     def _draft(self) -> Knowledge:
         """A copy whose rows count nowhere."""
@@ -147,13 +148,15 @@ class Knowledge:
         """Takes its hyperparameters. A `fitted` model has the changes that hold in it."""
         base = with_readings(model, self.holding, -1) if fitted else model
         self.model, self.codings = model, (base.inputs, base.outputs)
+        self.moves = _moves(self.holding) * fitted
         self.changes = {n: replace(change, delta=None) for n, change in self.changes.items()}
 
     @property
     def hyperparameters(self) -> Model | None:
         if not (self.model and self.codings):
             return None
-        return replace(self.model, inputs=self.codings[0], outputs=self.codings[1])
+        model = with_changes(self.model, [*self.moves], -1) if self.model.kinematics else self.model
+        return replace(model, inputs=self.codings[0], outputs=self.codings[1])
 
     def learn(self, rows: Array) -> None:
         """Recursive least squares, which saves a refit for each new row."""
@@ -174,6 +177,7 @@ class Knowledge:
             fit.reject_outliers()
             self.model, changes, _ = fit.result()
             self.changes = self.changes | changes
+            self.moves = _moves(c for c in changes.values() if c.shares[-1])
             self._keep_calibration(DRIFTED)
             own = problem.contexts == self.current.number
             self.rejected = problem.blocks.clock[own & ~fit.kept]
@@ -210,6 +214,8 @@ class Knowledge:
         others = sorted(self.contexts[-2::-1], key=lambda c: not c.changes <= current.changes)
         others = [c for c in others if archive.count(c.number)][:FITTED]
         width = sum(len(head.machine.weights) for head in model.heads) if model else 1
+        if model and model.kinematics:
+            width += len(model.kinematics.calibration.fitted) * len(model.outputs.owner)
         most, parts = min(FIT_ROWS, FIT_VALUES // width), {}
         for context in (*others[::-1], current):
             blocks = archive.of(context.number)
@@ -236,19 +242,19 @@ class Knowledge:
         for changes in {*known, *(now - {n} for n in sudden)} - {now}:
             on, off = ([self.changes[n] for n in own] for own in (changes - now, now - changes))
             if all(change.delta is not None for change in on + off):
-                yield changes, with_changes(with_changes(model, on), off, -1)
+                yield changes, with_changes(with_changes(model, off, -1), on)
             elif (other := known.get(changes)) and other.outputs.like(model.outputs):
                 yield changes, other
 
     # Changes and contexts
 
     def add(self, change: Change, held: Changes | None = None) -> Changes:
-        """Returns the changes that hold with it. One payload takes the place of another."""
+        """Returns the changes that hold with it. It may take the place of another of its kind."""
         number = max(self.changes, default=0) + 1
         self.changes = self.changes | {number: change}
         held = self.current.changes if held is None else held
-        if change.cause is Cause.PAYLOAD:
-            held = frozenset(n for n in held if self.changes[n].cause is not Cause.PAYLOAD)
+        if change.cause in STATES:
+            held = frozenset(n for n in held if self.changes[n].cause is not change.cause)
         return held | {number}
 
     def enter(self, context: Context, since: float) -> None:
@@ -262,7 +268,7 @@ class Knowledge:
         for n in (n for n in toggled if self.changes[n].shares[-1] != (n in context.changes)):
             self.changes = self.changes | {n: self.changes[n].switched(since, n in context.changes)}
         if context.number == left.number:
-            loose = (Cause.PAYLOAD, Cause.UNKNOWN)
+            loose = (Cause.PAYLOAD, Cause.TOOL, Cause.UNKNOWN)
             every = {
                 n for n in toggled if self.changes[n].cause not in loose or self.changes[n].trend
             }
@@ -306,6 +312,7 @@ class Knowledge:
                 if not (same := change.share(blocks.clock) == change.shares[-1]).all():
                     archive.parts[number] = (blocks[same],)
             self.drop(n)
+            self.moves = tuple(own for own in self.moves if own is not change or n not in in_all)
             if n in in_all and (model := self.hyperparameters):
                 model = with_readings(model, [change])
                 self.codings = model.inputs, model.outputs
@@ -313,3 +320,7 @@ class Knowledge:
             if len(change.times) > 100 and len(change.times) % 50 < 2:  # now and then
                 clock = np.concatenate([archive.of(number).clock for number in [*archive.parts]])
                 self.changes = self.changes | {n: change.pruned(clock)}
+
+
+def _moves(changes: Iterable[Change]) -> tuple[Change, ...]:
+    return tuple(own for own in changes if own.cause in MOVES and own.delta is not None)

@@ -84,10 +84,13 @@ def enter(pipeline: SamplePipeline, switch: Switch) -> None:
 
 
 def _expected(knowledge: Knowledge, since: float, mass: float | None) -> Change | None:
-    """A body has most likely taken a load. Of any other model, the next rows must tell."""
+    """A body has most likely taken a load. Of any other model, the next rows must tell.
+
+    A kinematic chain's change is named once they do.
+    """
     step = Change(scale=RIGID, times=(since, since), shares=(0.0, 1.0))
     if not (tools := _tools(knowledge)):
-        return step if knowledge.model else None
+        return step if knowledge.model and not knowledge.model.kinematics else None
     held = knowledge.payload(knowledge.current.changes).size or 0.0
     size, share = expected = (held, 1.0) if mass is None else (mass, DECLARED)
     load = replace(step, cause=Cause.PAYLOAD, columns=(0,), expected=expected)

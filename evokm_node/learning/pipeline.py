@@ -6,11 +6,12 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.learning.archive import INHERITED, Blocks, Label
-from evokm_node.learning.constants import FLICKER, STEP, USUAL_INTERVAL
+from evokm_node.learning.constants import FLICKER, LONGEST_INTERVAL, STEP, USUAL_INTERVAL
 from evokm_node.learning.diagnosis import frozen
 from evokm_node.learning.diagnosis.detector import ChangeDetector
 from evokm_node.learning.diagnosis.hindsight import Hindsight
 from evokm_node.learning.diagnosis.noise import Noise, Scored
+from evokm_node.learning.diagnosis.poses import PoseDetector
 from evokm_node.learning.events import Reason
 from evokm_node.learning.prequential import PrequentialError, Residuals
 from evokm_node.learning.readings.faults import Faults
@@ -37,6 +38,8 @@ class SamplePipeline:
         self.residuals: list[Residuals] = []
         self._stamp, self._began, self._rows = np.nan, self._knowledge.clock, 0
         self._hindsight = Hindsight(transitions, self.detector)
+        self._pose_detector = PoseDetector(self.detector, transitions, self.faults)
+        self._poses = False  # whether the newest rows were poses of a kinematic chain
 
     def step(self) -> bool:
         """The next rows, up to the end of their period or to the first that calls for a verdict.
@@ -45,7 +48,7 @@ class SamplePipeline:
         """
         samples, knowledge = self.samples, self._knowledge
         if not len(samples.ready):
-            self._counters.dropped.update(samples.refill(self.faults))
+            self._counters.dropped.update(samples.refill(self.faults, knowledge.model))
         if not len(samples.ready):
             return False
         # Straight after a change each row teaches much, so the model that scores them is fresher.
@@ -56,6 +59,9 @@ class SamplePipeline:
         steps = intervals(rows[:, TIME], self._stamp)
         if samples.stamps.stretched:  # they are in another unit, or mere numbers
             steps[:] = USUAL_INTERVAL
+        self._poses = samples.are_poses(knowledge.model)
+        if self._poses or (samples.stamps.separate and not knowledge.model):
+            steps[:] = LONGEST_INTERVAL
         clock = knowledge.clock + steps.cumsum()
         end = int(np.searchsorted(clock, self._began + period)) + 1
         end = min(end, len(rows), PERIOD_ROWS - self._rows)
@@ -63,7 +69,7 @@ class SamplePipeline:
             if not (end := min(end, switch.preceded_by(rows))):
                 samples.ready.push(rows, front=True)
                 return True
-        moving = self.rest.moving(rows)
+        moving = self.rest.moving(rows) | self._poses
         end = self._handled(rows[:end], clock[:end], steps[:end], moving[:end])
         samples.ready.push(rows[end:], front=True)
         self.rest.note(rows[:end], moving[:end])
@@ -88,18 +94,26 @@ class SamplePipeline:
             self.transitions.admit(blocks, steps, moving & False, learn=False)
             self.transitions.schedule.owe(Reason.NEW_CLASS if model else None)
             return len(rows)
+        held = self._knowledge.current.changes
         scored, versions = Scored.by(model, layout, rows), self.transitions.versions
         if ranges := self.rest.ranges:
             detector.bounds = np.array([ranges.low, ranges.high])
         if (stuck := self.faults.thaw(rows, FLICKER * detector.span)) and self.faults.stuck:
             counters.dropped[self.faults.stuck.value] += stuck
-        contact = np.zeros(stuck, bool) if stuck else detector.feed(scored, clock, steps, moving)
+        if stuck or self._poses:
+            contact = np.zeros(stuck or 1, bool)
+        if not stuck and self._poses:
+            self._pose_detector.feed(scored[:1], clock[:1], steps[:1])
+        elif not stuck:
+            contact = detector.feed(scored, clock, steps, moving)
         if (first := int(np.searchsorted(rows[:, NUMBER], seen))) < len(contact):
             new = scored[first : len(contact)]
             self.residuals.append(Residuals(layout, model, new, widths, contact[first:]))
             if versions.pinned and (model := versions.serving):
                 new, widths = Scored.by(model, layout, new.rows), np.ones(1)
             self.errors.add(model.outputs, new, widths)
+        if self._poses and (self._knowledge.current.changes != held or self.faults.lasting):
+            self.errors.clear()  # it would be long before enough poses had replaced those
         return len(contact)
 
     def _hand_back(self, rows: Array, number: int) -> None:
@@ -129,9 +143,12 @@ class SamplePipeline:
         # The rows that come during the first search are yet to be judged by its model.
         if model or count > archive.capacity + UNJUDGED:
             archive.evict(number, model)
-        if self.transitions.learning.online and knowledge.unfitted > max(STEP, REFIT * count):
+        if self.transitions.learning.online and knowledge.unfitted > max(
+            STEP * (not self._poses), REFIT * count
+        ):
             knowledge.refit()
-        self._hindsight.look_back()
+        if not self._poses:
+            self._hindsight.look_back()
         detector.renew()
 
     def _drop_first_rest(self) -> None:

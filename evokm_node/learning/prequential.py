@@ -83,6 +83,9 @@ class PrequentialError:
         while self._length - len(self._recent[0][1]) >= RECENT:
             self._length -= len(self._recent.popleft()[1])
 
+    def clear(self) -> None:
+        self._recent, self._length = deque(), 0
+
     @property
     def scored(self) -> int:
         """One more than the number of the newest row that was scored; 0 if none was."""

@@ -16,7 +16,9 @@ from evokm_node import regression, robust
 from evokm_node.arrays import Array, spaced, squares
 from evokm_node.cholesky import finite, inverse_factor_anyway
 from evokm_node.learning.archive import Blocks, Label
-from evokm_node.learning.changes import RIGID, Cause, Change, Term, has_term, with_readings
+from evokm_node.learning.changes import MOVES, RIGID, Cause, Change, Term, has_term, with_readings
+from evokm_node.learning.constants import MIN_ROWS
+from evokm_node.learning.geometry import Geometry
 from evokm_node.learning.rows import TIME, Layout
 from evokm_node.machines.head import Head
 from evokm_node.machines.model import Model, extent
@@ -26,6 +28,8 @@ from evokm_node.tuning.tuner import with_sample
 BIAS = 10.0  # times a weight's prior deviation: that of the bias, which is to be all but free
 STRETCH = 1.0  # seconds of rows that are rejected together
 ROUNDS = 12  # at most, of rejecting rows or of moving a prior's scale
+STEPS, SETTLED = 8, 0.1  # of a chain's fit, and the χ² for each parameter that one may miss by
+PRIOR_ROWS = 20  # as which all the rows from before an unknown change count for a chain
 EXACT = 1e-3  # of an output's deviation: a smaller error is never an outlier
 
 
@@ -56,15 +60,17 @@ class Refit:
         few = z[self.kept][spaced(int(self.kept.sum()), 500)]
         heads = [replace(h, machine=h.machine.grown(few, most_centres)) for h in model.heads]
         self._model = model = replace(model, heads=tuple(heads))
-        self._terms = {n: Term(c, model) for n, c in self.changes.items() if has_term(c, model)}
+        named = {n: change for n, change in self.changes.items() if has_term(change, model)}
+        self._terms = {n: Term(c, model) for n, c in named.items() if c.cause not in MOVES}
+        self._z, chain = z, model.kinematics
+        self._geometry = Geometry.of(chain, named, blocks.clock, z, y, self.kept) if chain else None
         self._designs = [head.machine.basis(z) for head in heads]
         self._unit = np.sqrt(model.noise[1] + 1e-100)  # (f,): the noise of an independent row
         if model.shared:
             self._unit = np.array([head.machine.C**-0.5 for head in heads])
-        self._tables, self._weights = self._tabulated(z)
 
         # An era is the rows that lie about equally far from now, by changes of unknown cause.
-        unknown = [n for n in self.changes if n not in self._terms]
+        unknown = [n for n in self.changes if n not in named]
         gaps = [self.shares[n] - self.changes[n].shares[-1] for n in unknown]
         self._gaps = dict(zip(unknown, np.square(gaps) * (np.abs(gaps) > 0.05), strict=True))
         distance = self._distance(slice(None)) + np.zeros(len(z))
@@ -72,11 +78,15 @@ class Refit:
         keys = 1000 * problem.contexts + np.log2(distance + self.present) // 1
         keys[self.present] = -np.inf
         self._eras = [np.flatnonzero(keys == key) for key in np.unique(np.append(-np.inf, keys))]
+        self._linearise()
+        self._choose_scale()
+
+    def _linearise(self) -> None:
+        self._tables, self._weights = self._tabulated(self._z)
         self._grams = [
             [_gram(table, era, self.kept) for table in self._tables] for era in self._eras
         ]
         self._solve()
-        self._choose_scale()
 
     def _unchanged_readings(self, model: Model) -> tuple[Array, Array]:
         layout, rows = self.problem.layout, self.problem.blocks.rows
@@ -91,13 +101,24 @@ class Refit:
     def _tabulated(self, z: Array) -> tuple[list[Array], Array]:
         """The tables, and the roots (n, f) of the rows' weights, which are in them."""
         model, s, tables = self._model, self._model.shared, []
-        scores, roots = self._scores(model), np.empty_like(self._targets)
+        geometry, roots = self._geometry, np.empty_like(self._targets)
+        scores = self._scores(model) + (chain := geometry.predict(z) if geometry else 0)
         columns, errors = [np.empty((*scores.shape, 0))], self._targets.copy()
         for n, term in self._terms.items():
-            own = term.columns(self.x, self._designs, scores)
+            own = term.columns(self.x, self._designs, scores, self._scorer)
             columns.append(self.shares[n][:, None, None] * own)
             errors -= columns[-1] @ self._prior_mean(term)
-        named, weights = np.dstack(columns), model.row_weights(z)
+        weights = model.row_weights(z)
+        if geometry:
+            columns.append(geometry.columns(z))
+            errors += columns[-1] @ geometry.start - chain
+            # A chain has no further weights for the rows beyond a change of unknown cause. Together
+            # they only count as a prior, as wide as that change was large.
+            apart = self._distance(slice(None)) * np.ones(len(z))
+            weights = weights / (
+                1 + apart[:, None] / self._unit**2 * (apart > 0).sum() / PRIOR_ROWS
+            )
+        named = np.dstack(columns)
         for head, design in zip(model.heads, self._designs, strict=True):
             machine, c = head.machine, head.columns
             roots[:, c] = np.sqrt(machine.row_weights(z, design, weights[:, c].max(1)))[:, None]
@@ -108,6 +129,11 @@ class Refit:
             tables[-1][:, : white.shape[1]] *= np.sqrt(machine.C)
             tables[-1] *= roots[:, c[:1]]
         return tables, roots
+
+    def _scorer(self, z: Array) -> Array:
+        """The scores for other inputs in place of the rows' own."""
+        scores = replace(self._model, kinematics=None).scores(z)
+        return scores + self._geometry.predict(z) if self._geometry else scores
 
     def _lift(self, head: Head) -> Array:
         """From the whitened weights to [α; b]. A body's bias stays at its prior mean."""
@@ -133,6 +159,7 @@ class Refit:
     def _solve(self) -> None:
         model, spreads = self._model, [np.ones(self._model.shared)]
         spreads += [term.spreads(self.changes[n].scale) for n, term in self._terms.items()]
+        spreads.append(np.ones(self._geometry.size if self._geometry else 0))
         self._spreads, grams, volume = np.concatenate(spreads), [], 0.0
         self._eliminated: list[list[Array]] = []
         for index, head in enumerate(model.heads):
@@ -194,7 +221,7 @@ class Refit:
         A rejected row is judged by the model's doubt there too, and comes back if it fits.
         """
         model, clock, present = self._model, self.problem.blocks.clock, self.present
-        if model.outputs.is_class.any() or present.sum() < 50:
+        if model.outputs.is_class.any() or present.sum() < (2 * MIN_ROWS if self._geometry else 50):
             return
         stretch = np.unique(clock[present] // STRETCH, return_inverse=True)[1]
         shares = np.column_stack([0 * clock, *self.shares.values()])[present]
@@ -209,7 +236,8 @@ class Refit:
             means = [
                 np.bincount(stretch, own) / np.bincount(stretch) for own in np.log1p(sizes.T**2)
             ]
-            lasting = np.sqrt(np.expm1(np.max(means, axis=0)))[stretch] / robust.TRUSTED
+            lasting = np.sqrt(np.expm1(np.max(means, axis=0))) * (np.bincount(stretch) > 1)
+            lasting = lasting[stretch] / robust.TRUSTED
             worst, kept = np.maximum(sizes.max(1) / robust.REJECTED / 2, lasting), self.kept.copy()
             kept[present] = worst <= np.where(
                 kept[present], max(1, worst[kept[present]].max(initial=0) / 2), 1
@@ -224,6 +252,11 @@ class Refit:
         ratio = self._unit**2 / (model.noise[0] + 1e-100)
         for head, table, own in zip(model.heads, self._tables, self._posterior.groups, strict=True):
             leverage = squares(table[:, : len(own.root)] @ own.root)[:, None]
+            if self._geometry:  # which has few rows for each of its weights
+                shared = table[:, len(own.root) :].reshape(len(table), len(head.columns), -1)
+                leverage = leverage + (
+                    (shared[..., :-1] * self._spreads @ self._posterior.root) ** 2
+                ).sum(2)
             fitted, left_out = (1 - leverage).clip(1e-3), 1 + leverage * ratio[head.columns]
             errors[:, head.columns] /= np.sqrt(np.where(self.kept[:, None], fitted, left_out))
         return errors
@@ -233,6 +266,7 @@ class Refit:
 
         The outputs are as they would be now, and go with the inputs `x`.
         """
+        geometry = self._settled()
         model, changes, first = self._model, dict(self.changes), self._model.shared
         # Each shared weight's mean, beside its row of their covariance's root.
         shared = self._spreads[:, None] * np.column_stack(
@@ -248,14 +282,45 @@ class Refit:
         pairs = zip(model.heads, self._posterior.groups, strict=True)
         heads = tuple(self._head(head, own, shared, moves) for head, own in pairs)
         model, targets, rows = replace(model, heads=heads), self._targets, self.kept
+        if geometry:
+            chain, moved = geometry.result(shared[first:, 1:], self._unit)
+            model, changes = replace(model, kinematics=chain), changes | moved
         if changes:
-            targets = self._scores(model) + self.residuals(weighted=False)
+            targets = model.scores(self._z) if geometry else self._scores(model)
+            targets = targets + self.residuals(weighted=False) * (
+                self.present[:, None] | (not geometry)
+            )
         z, t = model.inputs.encode(self.x[rows]), self.problem.blocks.rows[rows, TIME]
         model = with_sample(
             replace(model, box=extent(z), span=extent(targets[rows])), t, z, targets[rows]
         )
         held = [change for change in changes.values() if change.shares[-1]]
         return with_readings(model, held), changes, model.outputs.decode(targets)[0]
+
+    def _settled(self) -> Geometry | None:
+        """The chain after Gauss-Newton steps. A step that would fit worse is shortened."""
+        for _ in range(STEPS):
+            if not (old := self._geometry):
+                break
+            step = self._posterior.mean[-old.size :] - old.start
+            linear = self.residuals(weighted=False)
+            left = linear + old.predict(self._z) + old.columns(self._z) @ step
+
+            def misfit(errors: Array) -> float:
+                return float(((errors * self._weights / self._unit)[self.kept] ** 2).sum())
+
+            best, least = old, misfit(left - old.predict(self._z))
+            for share in 0.3 ** np.arange(4):
+                if (
+                    own := misfit(left - (new := old.stepped(share * step)).predict(self._z))
+                ) < least + SETTLED:
+                    best, least = new, own
+                    break
+            if best is old or least < misfit(linear) + SETTLED * old.size:
+                return best
+            self._geometry = best
+            self._linearise()
+        return self._geometry
 
     def _head(
         self, head: Head, own: regression.Conditional, shared: Array, moves: list[list[Array]]
@@ -286,7 +351,9 @@ class Refit:
         """The rows as the robot would give them now, and so with no change among them."""
         blocks, y = self.problem.blocks, self.result()[2] if self.changes else self.y
         rows = np.hstack([blocks.rows[:, :2], self.x, y])
-        labels = np.where(self.kept, Label.GOOD, Label.OUTLIER)
+        # A chain with a wrong structure rejects the very rows that would show that.
+        usable = self.present if self._geometry and self.present.sum() >= MIN_ROWS else self.kept
+        labels = np.where(usable, Label.GOOD, Label.OUTLIER)
         return replace(self.problem, blocks=Blocks(rows, blocks.clock, labels), changes={})
 
 

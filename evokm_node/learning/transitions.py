@@ -10,7 +10,7 @@ from evokm_node.arrays import Array
 from evokm_node.errors import NumericalError
 from evokm_node.learning import events
 from evokm_node.learning.archive import Blocks, Label, spaced_out
-from evokm_node.learning.changes import Cause, Change
+from evokm_node.learning.changes import MOVES, STATES, Cause, Change
 from evokm_node.learning.constants import LAG
 from evokm_node.learning.counters import Counters
 from evokm_node.learning.diagnosis.hypotheses import Kind
@@ -102,7 +102,7 @@ class Transitions:
         # A change that the robot leaves at once was probably a long contact.
         brief = knowledge.get(left.number).seconds < SHORT_LIVED * self.hold and not left.name
         undone = changes < left.changes and context.number != left.number
-        if brief and undone and change.cause is not Cause.PAYLOAD:
+        if brief and undone and change.cause not in STATES:
             counters.emit(events.Revised("drift", *change.onset, "contact"))
             counters.dropped["contact"] += len(knowledge.archive.of(left.number).measured)
             self.forget(left, "it was short-lived")
@@ -241,5 +241,13 @@ def _difference(changes: dict[int, Change], old: Changes, new: Changes) -> Chang
     loads = [(change, sign) for change, sign in toggled if change.cause is Cause.PAYLOAD]
     if not (own := loads or toggled[-1:]) or own[-1][0].size is None:
         return own[-1][0] if own else Change()
+    if (last := own[-1][0]).cause in MOVES:
+        own = [
+            (c, sign)
+            for c, sign in toggled
+            if (c.cause, len(c.centre)) == (last.cause, len(last.centre))
+        ]
+        size = float(np.linalg.norm(sum(sign * np.array(c.centre) for c, sign in own)))
+        return replace(last, size=size, std=float(np.linalg.norm([c.std or 0 for c, _ in own])))
     size = sum(sign * (change.size or 0) for change, sign in own)
     return replace(own[-1][0], size=size, std=float(np.linalg.norm([c.std or 0 for c, _ in own])))

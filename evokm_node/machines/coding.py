@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,13 @@ from evokm_node.arrays import Array
 from evokm_node.errors import SettingError
 from evokm_node.features.pipeline import Pipeline
 from evokm_node.kernels.columns import Columns
+from evokm_node.kinematics.orientation import Orientation
 
 Label = str | int | float | bool
 MAX_CHANNELS = 1024
 MAX_CLASSES = 100
 MAX_VALUE = 1e100  # squares and their sums stay finite
+TURN_VARIANCE = 1.5  # of a rotation about each axis, over that of an entry of its matrix
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Channel:
     """One input or output: a plain value, an angle (`period`) or a class (`classes`).
 
     An angle becomes a sine and a cosine. Two classes become one column of ±1, and more become
-    a column each.
+    a column each. The three or four parts of an `orientation` share six columns.
     """
 
     name: str
@@ -36,9 +38,13 @@ class Channel:
     labels: tuple[Label, ...] = ()  # the same classes, as the user gave them
     threshold: float = 0.0  # the score above which the second of two classes is predicted
     shift: float = 0.0  # added to an input's readings, since its encoder has slipped
+    orientation: Orientation | None = None
+    part: int = 0  # of that
 
     @property
     def width(self) -> int:
+        if self.orientation:
+            return 2 if self.part < 6 - self.orientation.size else 1
         return 2 if self.period else len(self.classes) if len(self.classes) > 2 else 1
 
     @property
@@ -48,6 +54,8 @@ class Channel:
 
     def spread(self, values: Array) -> Array:
         """(n,) to (n, width)."""
+        if self.orientation:  # which its `Coding` fills in
+            return np.zeros((len(values), self.width))
         if self.period:
             angle = values * (math.tau / self.period)
             return np.column_stack([np.sin(angle), np.cos(angle)])
@@ -60,7 +68,7 @@ class Channel:
 
         A class has no slope, so the winning score's stands in for it.
         """
-        if self.period:
+        if self.period and not self.orientation:
             sine, cosine = columns.T
             turn = self.period / math.tau
             values = (np.arctan2(sine, cosine) * turn - self.start) % self.period + self.start
@@ -80,7 +88,7 @@ class Coding:
 
     def __init__(self, channels: Sequence[Channel], mean: Array, scale: Array) -> None:
         self.channels, self.mean, self.scale = tuple(channels), mean, scale
-        self.plain = not any(channel.period or channel.classes for channel in channels)
+        self.plain = not any(c.period or c.classes or c.orientation for c in channels)
         self.owner = np.repeat(np.arange(len(channels)), [channel.width for channel in channels])
         self.is_class = np.array([bool(channel.classes) for channel in channels])[self.owner]
         self.shift = np.array([channel.shift for channel in channels])
@@ -99,6 +107,8 @@ class Coding:
             return raw
         columns = raw.encode(rows)
         mean, scale = columns.mean(0), columns.std(0)
+        for turn, _ in raw._orientations:  # whose noise is the same in all six columns
+            scale[turn] = np.sqrt((scale[turn] ** 2).mean())
         constant = scale <= 1e-12 * np.abs(mean) + 1e-100
         mean[raw.is_class] = 0.0
         scale[raw.is_class | constant] = 1.0
@@ -113,11 +123,19 @@ class Coding:
         mean, scale, owner = (tuple(a.tolist()) for a in (self.mean, self.scale, self.owner))
         return Columns(mean, scale, owner, tuple(channel.period for channel in self.channels))
 
+    @property
+    def _orientations(self) -> list[tuple[Array, Orientation]]:
+        """Each with its six columns."""
+        found = orientations(self.channels)
+        return [(np.searchsorted(self.owner, at.start) + np.arange(6), own) for at, own in found]
+
     def encode(self, rows: Array) -> Array:
-        rows = rows + self.shift
+        columns = rows = rows + self.shift
         if not self.plain:
-            rows = np.hstack([c.spread(v) for c, v in zip(self.channels, rows.T, strict=True)])
-        return np.asarray((rows - self.mean) / self.scale)
+            columns = np.hstack([c.spread(v) for c, v in zip(self.channels, rows.T, strict=True)])
+            for turn, own in self._orientations:
+                columns[:, turn] = own.axes(rows[:, np.unique(self.owner[turn])])
+        return np.asarray((columns - self.mean) / self.scale)
 
     def encode_slopes(self, row: Array) -> Array:
         """∂column/∂channel at one row: (f, c)."""
@@ -130,13 +148,31 @@ class Coding:
         return np.asarray(slopes / self.scale[:, None])
 
     def decode(self, columns: Array) -> tuple[Array, Array]:
-        """The rows (n, c), and the slope of each column's own channel by it (n, f)."""
+        """The rows (n, c), and the slope of each column's own channel by it (n, f).
+
+        An orientation's slopes only carry the columns' variance over to its parts.
+        """
         columns = columns * self.scale + self.mean
         if self.plain:
             return columns - self.shift, np.broadcast_to(self.scale, columns.shape)
         parts = [c.gather(columns[:, self.owner == i]) for i, c in enumerate(self.channels)]
-        values, slopes = zip(*parts, strict=True)
-        return np.column_stack(values) - self.shift, np.hstack(slopes) * self.scale
+        values, slopes = (np.column_stack(own) for own in zip(*parts, strict=True))
+        for turn, own in self._orientations:
+            parts_of, part, widths = np.unique(
+                self.owner[turn], return_inverse=True, return_counts=True
+            )
+            values[:, parts_of], variances = map(np.transpose, own.read([*columns[:, turn].T]))
+            slopes[:, turn] = np.sqrt(TURN_VARIANCE * variances / widths)[:, part]
+        return values - self.shift, slopes * self.scale
+
+    def decode_slopes(self, row: Array) -> Array:
+        """∂channel/∂column at one row of columns: (c, f)."""
+        slopes = self.by_channel(np.diag(self.decode(row[None])[1][0])).T
+        for turn, _ in self._orientations:
+            steps = 1e-6 * np.eye(len(row))[turn]
+            above, below = self.decode(row + steps)[0], self.decode(row - steps)[0]
+            slopes[:, turn] = difference(self.channels, above, below).T / 2e-6
+        return slopes
 
     def by_channel(self, columns: Array) -> Array:
         """Sum the last axis over each channel's columns."""
@@ -162,7 +198,25 @@ class Coding:
 
     def like(self, other: Coding) -> bool:
         """Whether its columns are the other's, apart from their scaling."""
-        return [c.classes for c in self.channels] == [c.classes for c in other.channels]
+        ours, theirs = (
+            [(c.classes, c.orientation and (c.orientation.notation, c.part)) for c in own.channels]
+            for own in (self, other)
+        )
+        return ours == theirs
+
+
+def orientations(channels: Sequence[Channel]) -> Iterator[tuple[slice, Orientation]]:
+    """Each with its channels."""
+    for index, channel in enumerate(channels):
+        if channel.orientation and not channel.part:
+            yield slice(index, index + channel.orientation.size), channel.orientation
+
+
+def with_orientation(channels: Sequence[Channel], first: int, own: Orientation) -> list[Channel]:
+    return [
+        dataclasses.replace(c, orientation=own, part=i - first) if 0 <= i - first < own.size else c
+        for i, c in enumerate(channels)
+    ]
 
 
 def numbered(prefix: str, count: int) -> list[Channel]:
@@ -177,10 +231,12 @@ def with_derived(measured: Sequence[Channel], pipeline: Pipeline) -> list[Channe
 
 
 def difference(channels: Sequence[Channel], a: Array, b: Array) -> Array:
-    """a − b for rows of channels, the short way round for angles."""
+    """a − b for rows of channels, the short way round for angles and orientations."""
     delta: Array = a - b
+    for parts, own in orientations(channels):
+        delta[..., parts] = a[..., parts] - own.nearest(b[..., parts], a[..., parts])
     for index, channel in enumerate(channels):
-        if channel.period:
+        if channel.period and not channel.orientation:
             half = channel.period / 2
             delta[..., index] = (delta[..., index] + half) % channel.period - half
     return delta
@@ -193,6 +249,8 @@ def errors(channels: Sequence[Channel], predicted: Array, measured: Array) -> Ar
     for index, channel in enumerate(channels):
         if channel.period:
             centre[index] = channel.gather(channel.spread(measured[:, index]).mean(0)[None])[0][0]
+    for parts, own in orientations(channels):
+        centre[parts] = own.read(own.axes(measured[:, parts]).mean(0).tolist())[0]
     variance = (difference(channels, measured, centre) ** 2).mean(0)
     varies = variance > (1e-12 * centre) ** 2
     classes = [bool(channel.classes) for channel in channels]

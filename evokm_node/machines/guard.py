@@ -62,10 +62,13 @@ NO_GUARD = Guard()
 
 
 def between(channels: Sequence[Channel], a: Array, b: Array, share: Array | float) -> Array:
-    """A share of the way from a to b: the short way for an angle, and at half for a class."""
+    """A share of the way from a to b: the short way for an angle, and at half for a class.
+
+    An orientation changes at half too, since its notation may jump between the two.
+    """
     mixed: Array = a + share * difference(channels, b, a)
     for index, channel in enumerate(channels):
-        if channel.classes:
+        if channel.classes or channel.orientation:
             mixed[..., index] = np.where(np.less(share, 0.5), a, b)[..., index]
         elif channel.period:
             mixed[..., index] = (mixed[..., index] - channel.start) % channel.period + channel.start

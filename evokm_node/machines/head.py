@@ -9,6 +9,8 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.machines.lssvm import CHUNK, Machine
 
+IDLE = 1e-12  # the C of a head that has nothing to learn beside a kinematic chain
+
 
 @dataclass(frozen=True, eq=False)
 class Head:
@@ -42,6 +44,11 @@ class Head:
         steps = 1e-5 * np.eye(len(z))
         above, below = np.split(self.predict(np.vstack([z + steps, z - steps])), 2)
         return np.asarray((above - below).T / 2e-5)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it gives just its bias."""
+        return self.machine.C == IDLE
 
     @property
     def novel(self) -> float:

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from evokm_node.arrays import Array
 from evokm_node.errors import EvokmError
+from evokm_node.kinematics import wording
 from evokm_node.machines import coupling, inverse, model_file
 from evokm_node.machines.friction import sticking
 from evokm_node.machines.guard import NO_GUARD, Guard
@@ -113,7 +114,9 @@ class Model(model_file.Contents):
         """Raises NoPlanError for a plug-in kernel. A body's `terms` take longer to lower."""
         limits = self.bounds(), self._restraint, guard
         mechanics = self.mechanics if terms and self.shared else None
-        return lower(self.inputs, self.outputs, self.heads, self.noise, *limits, mechanics)
+        return lower(
+            self.inputs, self.outputs, self.heads, self.noise, *limits, mechanics, self.kinematics
+        )
 
     @cached_property
     def compiled(self) -> Plan | None:
@@ -124,7 +127,13 @@ class Model(model_file.Contents):
 
     @cached_property
     def _restraint(self) -> Restraint:
-        return Restraint.of(self.inputs, self.outputs, self.heads, self.box, self.learned_span)
+        learned = self.box, self.learned_span, self._reach
+        return Restraint.of(self.inputs, self.outputs, self.heads, *learned)
+
+    @cached_property
+    def _reach(self) -> Array | float:
+        """How far beyond the box it is left to a chain's leverage to say what is novel."""
+        return self.kinematics.ordinary() if self.kinematics else 0.0
 
     @cached_property
     def learned_span(self) -> Array:
@@ -159,9 +168,8 @@ class Model(model_file.Contents):
             return self.compiled.jacobian(rows[0])
         z = self.inputs.encode(rows)
         scores = self.scores(z)
-        slopes = self.outputs.decode(self._restraint(z, scores))[1][0]
         inner = self._restraint.gradient(z[0], scores[0], self.gradient(z[0]))
-        outer = self.outputs.by_channel(inner.T * slopes).T
+        outer = self.outputs.decode_slopes(self._restraint(z, scores)[0]) @ inner
         return np.asarray(outer @ self.inputs.encode_slopes(rows[0]))
 
     def inverse(
@@ -192,7 +200,8 @@ class Model(model_file.Contents):
 
     def describe(self) -> list[dict[str, Any]]:
         """The hyperparameters of each group of outputs."""
-        names = self.outputs.names
+        names, chain = self.outputs.names, self.kinematics and self.kinematics.calibration
+        about = {"chain": wording.summary(chain, self.inputs.names)} if chain else {}
         return [
             {
                 "outputs": [names[i] for i in np.unique(self.outputs.owner[head.columns])],
@@ -200,6 +209,7 @@ class Model(model_file.Contents):
                 "C": head.machine.C,
                 "centres": len(head.machine.basis.centres),
             }
+            | about
             for head in self.heads
         ]
 
@@ -210,6 +220,9 @@ class Model(model_file.Contents):
         scores = np.empty((len(z), len(self.outputs.owner)))
         for head in self.heads:
             scores[:, head.columns] = head.predict(z)
+        if self.kinematics:
+            for at in range(0, len(z), CHUNK):
+                scores[at : at + CHUNK] += self.kinematics.predict(z[at : at + CHUNK])
         return scores
 
     def gradient(self, z: Array) -> Array:
@@ -217,7 +230,7 @@ class Model(model_file.Contents):
         slopes = np.empty((len(self.outputs.owner), len(z)))
         for head in self.heads:
             slopes[head.columns] = head.gradient(z)
-        return slopes
+        return slopes + self.kinematics.gradient(z) if self.kinematics else slopes
 
     def assess(self, z: Array, strict: bool = False) -> tuple[Array, Array, Array]:
         """Scores (n, f), their error variance (n, f), and whether each row is novel (n,).
@@ -234,6 +247,9 @@ class Model(model_file.Contents):
         for head in self.heads:
             scores[:, head.columns], own = head.assess(z)
             leverage[:, head.columns] = own[:, None]
+        if self.kinematics and len(z):
+            own, doubt = self.kinematics.assess(z)
+            return scores + own, leverage + doubt
         return scores, leverage
 
     def most_leverage(self, strict: bool = False) -> Array:
@@ -252,7 +268,7 @@ class Model(model_file.Contents):
 
     def bounds(self) -> tuple[Array, Array]:
         low, high = self.box
-        margin = MARGIN * (high - low) + 1e-9
+        margin = np.maximum(MARGIN * (high - low), self._reach) + 1e-9
         return low - margin, high + margin
 
     def outside(self, z: Array) -> Array:
@@ -269,10 +285,13 @@ class Model(model_file.Contents):
         grown = [
             dataclasses.replace(h, machine=h.machine.grown(z, most_centres)) for h in self.heads
         ]
+        box, span, chain = extent(self.box, z), extent(self.learned_span, targets), self.kinematics
+        if chain:
+            chain = chain.updated(z, targets - self.scores(z) + chain.predict(z))
+            targets = targets - chain.predict(z)
         heads = coupling.updated(grown, z, targets, self.row_weights(z))
-        box, span = extent(self.box, z), extent(self.learned_span, targets)
         return dataclasses.replace(
-            self, heads=heads, box=box, span=span, revision=self.revision + 1
+            self, heads=heads, kinematics=chain, box=box, span=span, revision=self.revision + 1
         )
 
     def _rows(self, x: ArrayLike) -> Array:

@@ -16,9 +16,19 @@ from evokm_node.files.archive import DamagedError, Record
 from evokm_node.kernels.base import Kernel
 from evokm_node.kernels.combined import Select
 from evokm_node.kernels.text import parse_kernel
+from evokm_node.kinematics import record as chains
+from evokm_node.kinematics.record import checked
 from evokm_node.machines import coupling
-from evokm_node.machines.coding import MAX_CHANNELS, MAX_CLASSES, Channel, Coding
+from evokm_node.machines.coding import (
+    MAX_CHANNELS,
+    MAX_CLASSES,
+    Channel,
+    Coding,
+    orientations,
+    with_orientation,
+)
 from evokm_node.machines.head import Head
+from evokm_node.machines.kinematic import KinematicMachine
 from evokm_node.machines.lssvm import Basis, Machine, split
 
 _NUMBERS = ("smoothing", "deadband", "rate")
@@ -43,6 +53,7 @@ class Contents:
         None  # (n,): those of `sample`. Before format 4, it had at most 400 rows.
     )
     torque_scale: Array | None = None  # (f,): N·m in one unit of each output, if the user has said
+    kinematics: KinematicMachine | None = None  # whose scores are added to the heads'
 
 
 M = TypeVar("M", bound=Contents)
@@ -97,6 +108,9 @@ def to_record(model: Contents) -> Record:
             for head in model.heads
         ],
     }
+    if machine := model.kinematics:
+        coding = {"mean": machine.mean, "scale": machine.scale, "unit": machine.unit}
+        record["kinematics"] = chains.from_calibration(machine.calibration) | coding
     optional = ("span", "sample", "stamps", "torque_scale")
     record |= {key: own for key in optional if (own := getattr(model, key)) is not None}
     return record
@@ -136,12 +150,12 @@ def from_record(kind: type[M], record: Record, like: M | None = None) -> M:
             raise ValueError("its machines do not cover its outputs")
         if any(head.shared for head in heads) and not (outputs.plain and coupling.sound(heads)):
             raise ValueError("its machines are not one body")
-        noise, box = _array(record["noise"], 2, f), _range(record["box"], d)
+        noise, box = checked(record["noise"], 2, f), _range(record["box"], d)
         span = _range(record["span"], f) if "span" in record else None
         sample = (
-            _array(record["sample"], len(record["sample"]), d + f) if "sample" in record else None
+            checked(record["sample"], len(record["sample"]), d + f) if "sample" in record else None
         )
-        if (noise < 0).any() or inputs.is_class.any():
+        if (noise < 0).any() or inputs.is_class.any() or [*orientations(inputs.channels)]:
             raise ValueError("a variance is negative or an input is a class")
         version, revision = int(record["version"]), int(record["revision"])
         if not (0 <= version < 2**63 and 0 <= revision < 2**63):
@@ -154,10 +168,18 @@ def from_record(kind: type[M], record: Record, like: M | None = None) -> M:
         if not 0 <= (doubt := float(record["doubt"])) < np.inf:
             raise ValueError("its doubt is no factor")
         pipeline = pipeline_from(record["pipeline"], len(inputs.channels))
-        scale = _array(record["torque_scale"], f) if "torque_scale" in record else None
-        stamps = _array(record["stamps"], len(record["sample"])) if "stamps" in record else None
+        scale = checked(record["torque_scale"], f) if "torque_scale" in record else None
+        stamps = checked(record["stamps"], len(record["sample"])) if "stamps" in record else None
+        chain = (
+            _kinematics(record["kinematics"], inputs, outputs) if "kinematics" in record else None
+        )
         return dataclasses.replace(
-            model, pipeline=pipeline, doubt=doubt, stamps=stamps, torque_scale=scale
+            model,
+            pipeline=pipeline,
+            doubt=doubt,
+            stamps=stamps,
+            torque_scale=scale,
+            kinematics=chain,
         )
     except SettingError as error:  # of the file, so it is none that the user could change
         raise DamagedError(f"it is not a model (its {error})") from None
@@ -167,6 +189,17 @@ def from_record(kind: type[M], record: Record, like: M | None = None) -> M:
         raise DamagedError(f"it is not a model ({type(error).__name__}: {error})") from None
 
 
+def _kinematics(record: Record, inputs: Coding, outputs: Coding) -> KinematicMachine:
+    with np.errstate(all="ignore"):
+        calibration = chains.to_calibration(record, len(inputs.names), len(outputs.names))
+    mean, scale, unit = (
+        checked(record[key], len(outputs.owner)) for key in ("mean", "scale", "unit")
+    )
+    if len(calibration.sensor.columns) != len(mean) or min(*scale, *unit) <= 0:
+        raise ValueError("its chain does not fit its outputs")
+    return KinematicMachine(calibration, inputs.columns, mean, scale, unit)
+
+
 def _coding_record(coding: Coding) -> Record:
     channels = [*map(channel_record, coding.channels)]
     return {"channels": channels, "mean": coding.mean, "scale": coding.scale}
@@ -174,7 +207,8 @@ def _coding_record(coding: Coding) -> Record:
 
 def channel_record(channel: Channel) -> Record:
     keys = ("name", "period", "start", "classes", "labels", "threshold", "shift")
-    return {key: getattr(channel, key) for key in keys}
+    turn = {"orientation": chains.from_orientation(channel.orientation), "part": channel.part}
+    return {key: getattr(channel, key) for key in keys} | (turn if channel.orientation else {})
 
 
 def channel_from(record: Record) -> Channel:
@@ -186,6 +220,8 @@ def channel_from(record: Record) -> Channel:
         tuple(record["labels"]),
         float(record["threshold"]),
         float(record.get("shift", 0)),
+        chains.to_orientation(record.get("orientation")),
+        int(record.get("part", 0)),
     )
     numbers = [
         channel.period or 0,
@@ -199,7 +235,7 @@ def channel_from(record: Record) -> Channel:
         or not np.isfinite(numbers).all()
         or not len(channel.classes) == len(channel.labels) <= MAX_CLASSES
         or not all(isinstance(label, str | int | float) for label in channel.labels)
-        or (channel.period and channel.classes)
+        or ((channel.period or channel.orientation) and channel.classes)
     ):
         raise ValueError("a channel is malformed")
     return channel
@@ -209,8 +245,13 @@ def _coding(record: Record) -> Coding:
     if not 0 < len(record["channels"]) <= MAX_CHANNELS:
         raise ValueError(f"a model has 1 to {MAX_CHANNELS} inputs and outputs")
     channels = [channel_from(channel) for channel in record["channels"]]
+    whole = [dataclasses.replace(channel, orientation=None, part=0) for channel in channels]
+    for parts, own in orientations(channels):
+        whole = with_orientation(whole, parts.start, own) * (parts.stop <= len(channels))
+    if whole != channels:
+        raise ValueError("an orientation lacks a part")
     width = sum(channel.width for channel in channels)
-    mean, scale = _array(record["mean"], width), _array(record["scale"], width)
+    mean, scale = checked(record["mean"], width), checked(record["scale"], width)
     if (scale <= 0).any():
         raise ValueError("a scale is not positive")
     return Coding(channels, mean, scale)
@@ -223,7 +264,7 @@ def _head(record: Record, inputs: Coding, known: list[Basis], format_2: bool) ->
     except EvokmError as error:  # no damage, since a plug-in may be missing
         raise EvokmError(str(error).partition("\n")[0]) from None
     kernel = (kernel if format_2 else _by_columns(kernel)).over(inputs.columns)
-    centres = _array(record["centres"], len(record["centres"]), len(inputs.owner))
+    centres = checked(record["centres"], len(record["centres"]), len(inputs.owner))
     empty = not len(centres) and split(kernel)[1]
     if columns.dtype.kind != "i" or columns.ndim != 1 or not 0 < C < np.inf or empty:
         raise ValueError("a machine is malformed")
@@ -232,10 +273,10 @@ def _head(record: Record, inputs: Coding, known: list[Basis], format_2: bool) ->
     same = (b for b in known if b.kernel == kernel and np.array_equal(b.centres, centres))
     basis = next(same, None)
     basis = Basis(kernel, centres) if basis is None else basis
-    weights = _array(record["weights"], len(basis) + 1, len(columns))
-    root = _array(record["root"], len(basis) + 1, len(basis) + 1)
+    weights = checked(record["weights"], len(basis) + 1, len(columns))
+    root = checked(record["root"], len(basis) + 1, len(basis) + 1)
     fallback = record["fallback"] if format_2 else None
-    if fallback is not None and (_array(fallback, 2, len(columns))[1] <= 0).any():
+    if fallback is not None and (checked(fallback, 2, len(columns))[1] <= 0).any():
         raise ValueError("a fallback is malformed")
     machine, shared = Machine(basis, C, weights, root), int(record.get("shared", 0))
     return Head(machine, columns, float(record["familiar"]), fallback, shared)
@@ -248,13 +289,7 @@ def _by_columns(kernel: Kernel) -> Kernel:
 
 
 def _range(value: Any, columns: int) -> Array:
-    ends = _array(value, 2, columns)
+    ends = checked(value, 2, columns)
     if (ends[0] > ends[1]).any():
         raise ValueError("a range ends before it begins")
     return ends
-
-
-def _array(value: Any, *shape: int) -> Array:
-    if not isinstance(value, np.ndarray) or value.shape != shape or not np.isfinite(value).all():
-        raise ValueError(f"an array is not {shape} finite numbers")
-    return value.astype(float, copy=False)

@@ -32,9 +32,17 @@ class Restraint:
 
     @classmethod
     def of(
-        cls, inputs: Coding, outputs: Coding, heads: Sequence[Head], box: Array, span: Array
+        cls,
+        inputs: Coding,
+        outputs: Coding,
+        heads: Sequence[Head],
+        box: Array,
+        span: Array,
+        reach: Array | float = 0.0,
     ) -> Restraint:
-        ranges = np.maximum(box[1] - box[0], 1.0)  # a constant input has none, and is not scaled
+        """`reach` is how far beyond the box a kinematic chain holds."""
+        # A constant input has no range, and is not scaled.
+        ranges = np.maximum(box[1] - box[0], np.maximum(reach, 1.0))
         for head in heads:
             for places, least in _ordinary(head.machine.basis.kernel, np.arange(len(ranges))):
                 ranges[places] = np.maximum(ranges[places], least / inputs.scale[places])

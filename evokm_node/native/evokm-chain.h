@@ -1,4 +1,4 @@
-/* A chain's rigid-body dynamics at one state: the forces Y(q, dq, ddq) pi, and their regressor Y. */
+/* A chain at one state: its forward kinematics, its forces Y(q, dq, ddq) pi, and their regressor. */
 #ifndef EVOKM_CHAIN_H
 #define EVOKM_CHAIN_H
 
@@ -34,6 +34,34 @@ static inline evokm_vector evokm_turned_back(const evokm_vector turn[3], evokm_v
                       turn[0].y * v.x + turn[1].y * v.y + turn[2].y * v.z,
                       turn[0].z * v.x + turn[1].z * v.y + turn[2].z * v.z};
     return c;
+}
+
+static inline void evokm_store(evokm_vector v, double *out) {
+    out[0] = v.x;
+    out[1] = v.y;
+    out[2] = v.z;
+}
+
+/* Forward kinematics. A link is its joint's three axes and its point, in the frame of the link
+   before, and whether it slides. out has the same four vectors of each, in the sensor's frame. */
+static inline void evokm_frames(const double *link, int joints, const double *angles, double *out) {
+    evokm_vector axes[3] = {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}}, point = {0, 0, 0};
+    for (int k = 0; k < joints; k++, link += EVOKM_JOINT_SIZE, out += 12) {
+        const double travel = link[12] * angles[k], turn = angles[k] - travel;
+        const double s = sin(turn), c = cos(turn), *x = link, *y = link + 3, *z = link + 6;
+        const evokm_vector own[4] = {
+            {c * x[0] + s * y[0], c * x[1] + s * y[1], c * x[2] + s * y[2]},
+            {c * y[0] - s * x[0], c * y[1] - s * x[1], c * y[2] - s * x[2]},
+            {z[0], z[1], z[2]},
+            {link[9] + travel * z[0], link[10] + travel * z[1], link[11] + travel * z[2]}};
+        const evokm_vector before[3] = {axes[0], axes[1], axes[2]};
+        axes[0] = evokm_turned_back(before, own[0]);
+        axes[1] = evokm_turned_back(before, own[1]);
+        axes[2] = evokm_turned_back(before, own[2]);
+        point = evokm_plus(point, evokm_turned_back(before, own[3]));
+        for (int i = 0; i < 3; i++) evokm_store(axes[i], out + 3 * i);
+        evokm_store(point, out + 9);
+    }
 }
 
 /* One link's ten features for the force along a screw: mass, first moment and inertia, scaled

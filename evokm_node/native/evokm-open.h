@@ -60,6 +60,12 @@ static inline int evokm_sound_step(const evokm_plan *plan, const evokm_step *s) 
         read = 3 * s->rows;
         data = 3 + EVOKM_JOINT_SIZE * s->rows + 10 * n;
         break;
+    case EVOKM_FRAMES:
+        if (s->rows < 1 || s->rows > EVOKM_JOINTS || n != 12 * s->rows) return 0;
+        read = s->rows;
+        data = EVOKM_JOINT_SIZE * s->rows;
+        break;
+    case EVOKM_SQRT: break;
     case EVOKM_ONSETS:
         read = s->rows;
         if (n != 4 * read) return 0;

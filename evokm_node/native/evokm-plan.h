@@ -34,14 +34,17 @@ enum {
        variance, each one's sticking friction, and the positions of the first chain's `rows` joints.
        The data is each joint's velocity input, its acceleration input, and the factor from the rate
        of the one to the other; each output's N m; the linkage (outputs, rows); and that chain. */
-    EVOKM_OBSERVER
+    EVOKM_OBSERVER,
+    EVOKM_SQRT,     /* of each of n elements of a */
+    EVOKM_FRAMES    /* out (rows, 4, 3): the axes and a point of each joint, at the angles a */
 };
 
 /* out, a and b are places in the work array, and data is one in the plan's numbers. */
 typedef struct { int32_t op, out, n, a, b, rows, data; } evokm_step;
 
 typedef struct {
-    double period, start;    /* of an angle, whose scores are its sine and its cosine */
+    double period, start;    /* of an angle, whose scores are its sine and its cosine; a period
+                                of -1 marks a part of an orientation */
     double threshold;        /* between two classes */
     double low, high;        /* it is clamped to these */
     double fallback;         /* and if it `fades`, it goes to this where x is novel */
@@ -56,7 +59,7 @@ typedef struct {
     int32_t quick, steps;              /* the steps that give the scores, and all of them */
     int32_t columns, scores, variances; /* the count of scores, their place, and their variances' */
     int32_t checks, degrees;           /* likewise the degrees of novelty: above 1 is novel */
-    /* The rest is 0 unless the model is a body. */
+    /* The rest is 0 unless the model is a body. A kinematic chain has only `ranges`. */
     int32_t ranges;                    /* so many degrees follow the scores: the inputs' own */
     int32_t joints, terms, extra;      /* the place of its terms, which the last steps are for */
 } evokm_layout;
@@ -129,11 +132,12 @@ static inline void evokm_onsets(const double *a, int32_t rows, double *out) {
     for (int32_t i = 3 * rows - 1; i >= 0; i--) out[i] = evokm_fourfold(out[rows + i]);
 }
 
-/* The two kinds of step that follow a chain. Their data is the body, and then any numbers. */
-static inline void evokm_dynamics(const evokm_step *s, const double *body, const double *state,
-                                  double *out) {
-    const double *numbers = body + 3 + EVOKM_JOINT_SIZE * s->rows;
-    if (s->op == EVOKM_CHAIN) evokm_chain(body, s->rows, s->b, state, out);
+/* The three kinds of step that follow a chain. Their data is the body, and then any numbers. */
+static inline void evokm_along_chain(const evokm_step *s, const double *body, const double *state,
+                                     double *out) {
+    const double *numbers = body + 3 * (s->op != EVOKM_FRAMES) + EVOKM_JOINT_SIZE * s->rows;
+    if (s->op == EVOKM_FRAMES) evokm_frames(body, s->rows, state, out);
+    else if (s->op == EVOKM_CHAIN) evokm_chain(body, s->rows, s->b, state, out);
     else evokm_torques(body, s->rows, s->n / s->rows, numbers, state, out);
 }
 
@@ -150,8 +154,10 @@ static inline void evokm_run(const evokm_plan *plan, const double *x, int32_t st
         case EVOKM_MATRIX: evokm_matrix(s, data, 1, work); break;
         case EVOKM_WEIGH: *out = evokm_dot(a, data, s->rows) + data[s->rows]; break;
         case EVOKM_DOT: *out = evokm_dot(a, work + b, s->rows); break;
+        case EVOKM_SQRT: EVOKM_EACH(out, sqrt(a[i]));
+        case EVOKM_FRAMES:
         case EVOKM_CHAIN:
-        case EVOKM_TORQUES: evokm_dynamics(s, data, a, out); break;
+        case EVOKM_TORQUES: evokm_along_chain(s, data, a, out); break;
         case EVOKM_ONSETS: evokm_onsets(a, s->rows, out); break;
         case EVOKM_ABSOLUTE: EVOKM_EACH(out, fabs(a[i]));
         case EVOKM_ADD: EVOKM_EACH(out, a[i] + work[b + i]);
@@ -195,9 +201,10 @@ static inline evokm_reading evokm_read(const evokm_plan *plan, const evokm_outpu
     return r;
 }
 
-/* A share of the way from a to b: the short way for an angle, and at half for a class. */
+/* A share of the way from a to b: the short way for an angle. A class changes at half, and so does
+   an orientation, whose notation may jump between the two. */
 static inline double evokm_between(const evokm_output *o, double a, double b, double share) {
-    if (o->classes) return share < 0.5 ? a : b;
+    if (o->classes || o->period < 0) return share < 0.5 ? a : b;
     if (!(o->period > 0)) return a + share * (b - a);
     const double turn = evokm_wrap(b - a, -o->period / 2, o->period);
     return evokm_wrap(a + share * turn, o->start, o->period);
@@ -292,16 +299,16 @@ static inline int evokm_blend(const evokm_plan *from, const evokm_plan *to, doub
     return before > 0 || after;
 }
 
-/* The slopes of evokm_dynamics along one direction of its state, by central differences. */
+/* The slopes of evokm_along_chain along one direction of its state, by central differences. */
 static inline void evokm_chain_slopes(const evokm_step *s, const double *body, const double *state,
                                       const double *direction, double *out) {
     double shifted[3 * EVOKM_JOINTS], below[10 * EVOKM_JOINTS * EVOKM_JOINTS];
-    const int32_t size = 3 * s->rows;
+    const int32_t size = (s->op == EVOKM_FRAMES ? 1 : 3) * s->rows;
     const double step = 1e-5 / (sqrt(evokm_dot(direction, direction, size)) + 1e-100);
     for (int side = 0; side < 2; side++) {
         for (int32_t i = 0; i < size; i++)
             shifted[i] = state[i] + (side ? step : -step) * direction[i];
-        evokm_dynamics(s, body, shifted, side ? out : below);
+        evokm_along_chain(s, body, shifted, side ? out : below);
     }
     for (int32_t i = 0; i < s->n; i++) out[i] = (out[i] - below[i]) / (2 * step);
 }
@@ -318,6 +325,8 @@ static inline void evokm_run_slopes(const evokm_plan *plan, const double *work, 
         case EVOKM_MATRIX: evokm_matrix(s, data, 0, slopes); break;
         case EVOKM_WEIGH: *out = evokm_dot(da, data, s->rows); break;
         case EVOKM_DOT: *out = evokm_dot(da, b, s->rows) + evokm_dot(a, db, s->rows); break;
+        case EVOKM_SQRT: EVOKM_EACH(out, da[i] / (2 * value[i]));
+        case EVOKM_FRAMES:
         case EVOKM_CHAIN:
         case EVOKM_TORQUES: evokm_chain_slopes(s, data, a, da, out); break;
         case EVOKM_ONSETS:

@@ -15,7 +15,7 @@ LANES = 8
 Op = IntEnum(
     "Op",
     "GATHER MATRIX WEIGH DOT CHAIN ADD MULTIPLY DIVIDE ATAN2 EXP TANH SIN POSITIVE "
-    "ABSOLUTE ONSETS TORQUES OBSERVER",
+    "ABSOLUTE ONSETS TORQUES OBSERVER SQRT FRAMES",
     start=0,
 )
 
@@ -39,6 +39,8 @@ class Vector:
 
     def __add__(self, other: Vector | ArrayLike) -> Vector:
         if isinstance(other, Vector):
+            if len(other) <= len(self) and not other.terms[1].any():  # it is a constant
+                return self + np.asarray(other.terms[2])
             return self.apply(Op.ADD, other)
         terms = self.terms.copy()
         terms[2] += other
@@ -46,12 +48,29 @@ class Vector:
 
     def __mul__(self, other: Vector | ArrayLike) -> Vector:
         if isinstance(other, Vector):
+            if len(other) <= len(self) and not other.terms[1].any():
+                return self * np.asarray(other.terms[2])
             return self.apply(Op.MULTIPLY, other)
         terms = self.terms.copy()
         terms[1:] *= other
         return Vector(self.tape, terms)
 
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Vector | Array | float) -> Vector:
+        return self + other * -1
+
+    def __rsub__(self, other: float) -> Vector:
+        return self * -1 + other
+
+    def __truediv__(self, other: Vector | Array | float) -> Vector:
+        return self.apply(Op.DIVIDE, other) if isinstance(other, Vector) else self * (1 / other)
+
     def apply(self, op: Op, other: Vector | None = None) -> Vector:
+        """An operand of length 1 is repeated."""
+        if other is not None and len(other) != len(self):
+            n = max(len(self), len(other))
+            return self.repeated(n // len(self)).apply(op, other.repeated(n // len(other)))
         return self.tape.step(op, len(self), self.stored(), 0 if other is None else other.stored())
 
     def squared_length(self) -> Vector:

@@ -47,6 +47,8 @@ CAUSES = {
     "input_offset": ("slip", "Check the zero of {channel}, and its encoder's coupling."),
     "output_offset": ("offset", "Check the zero of {channel}."),
     "output_gain": ("gain", "Check the calibration of {channel}."),
+    "tool": ("tool", ""),
+    "sensor_moved": ("sensor moved", "If nobody moved the sensor, check its mount."),
 }
 
 

@@ -94,7 +94,7 @@ class Commands:
         return {"searches": self._mapping(request).history.searches}
 
     def explore(self, request: Request) -> None:
-        """Propose a motion from `x`, within `limits`, `speed` and `acceleration`."""
+        """Propose a motion from `x`, within `limits`, `speed` and `acceleration`, or `poses`."""
         mapping = self._mapping(request)
         mapping.explorer.answer(request, mapping.model)
 

@@ -23,6 +23,8 @@ _CAUSES = {
     "input_offset": "{channel} slipped by {size}",
     "output_offset": "{channel} is offset by {size}",
     "output_gain": "the gain of {channel} changed by {size} %",
+    "tool": "the tool's point moved by {size}",
+    "sensor_moved": "the sensor moved by {size}",
 }
 _FAULTS = {
     "spike": "a spike",

@@ -32,7 +32,7 @@ from evokm_node.node.config import Config, MappingConfig
 from evokm_node.node.status_text import describe, jsonable
 from evokm_node.ros.description import Description
 from evokm_node.ros.exploring import Exploring
-from evokm_node.ros.fields import stamp_of
+from evokm_node.ros.fields import stamp_of, unpacked
 from evokm_node.ros.frames import Frames
 from evokm_node.ros.graph import Listener, legal
 from evokm_node.ros.health import Warnings, diagnosis
@@ -179,7 +179,7 @@ class RosMapping:
 
     def _hear(self, topic: str, messages: list[Any]) -> None:
         newest, rows = None, []
-        for message in messages:
+        for message in unpacked(messages):
             stamp = (
                 message.header.stamp if stamp_of(message) else self._node.get_clock().now().to_msg()
             )

@@ -32,6 +32,19 @@ def frame_of(message: Any) -> str:
     return getattr(getattr(message, "header", None), "frame_id", "")
 
 
+def child_of(message: Any) -> str:
+    return getattr(message, "child_frame_id", "")
+
+
+def unpacked(messages: Sequence[Any]) -> list[Any]:
+    """Each transform of a TFMessage has its own stamp and frames, and is a message of its own."""
+    return [own for message in messages for own in _transforms(message) or [message]]
+
+
+def _transforms(message: Any) -> list[Any]:
+    return getattr(message, "transforms", []) if not hasattr(message, "header") else []
+
+
 class Field:
     """One source of the configuration."""
 
@@ -42,7 +55,9 @@ class Field:
     def read(self, message: Any) -> dict[int, float]:
         """Its channels that the message has, by their place in the source."""
         source = self.source
-        if source.frame is not None and frame_of(message) != source.frame:
+        if source.frame not in (None, frame_of(message)):
+            return {}
+        if source.child not in (None, child_of(message)):
             return {}
         joints = joint_names(message)
         if source.names is None:

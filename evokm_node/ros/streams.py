@@ -11,8 +11,9 @@ from typing import Any
 
 from evokm_node.errors import EvokmError
 from evokm_node.features.pairing import Pairer
+from evokm_node.features.settling import Settling
 from evokm_node.node.config import MappingConfig
-from evokm_node.ros.fields import Field, frame_of, joint_names
+from evokm_node.ros.fields import Field, child_of, frame_of, joint_names
 
 Row = list[float]
 
@@ -33,6 +34,7 @@ class Streams:
         self._inputs = len(config.inputs)
         periods = [channel.period for channel in self._channels]
         self._pairer = Pairer(periods, self._inputs, config.max_gap)
+        self._settling = Settling(config.ros.settle) if config.ros.settle else None
         self._owners: dict[int, tuple[object, float]] = {}  # each slot's stream, and when it spoke
         self._newest: dict[int, float] = {}
         self._joints: set[str] = set()
@@ -56,16 +58,25 @@ class Streams:
             self._warn(str(error))
             return [], False
         rows, fresh, now = [], False, self._clock()
-        stream = topic, frame_of(message), frozenset(joint_names(message) or ())
+        stream = (
+            topic,
+            (frame_of(message), child_of(message)),
+            frozenset(joint_names(message) or ()),
+        )
         for offset, values in parts.items():
             if not (self._owns(stream, values, now) and self._finite(topic, values)):
                 continue
             if min(values) < self._inputs:
                 self._newest.update(values)
                 fresh = True
+                if self._settling:
+                    self._settling.note(
+                        t + offset, {k: v for k, v in values.items() if k < self._inputs}
+                    )
             if self._sides[1]:
                 slots = tuple(sorted(values))
                 rows += self._pairer.add(slots, t + offset, [values[slot] for slot in slots])
+        rows = [row for row in rows if not self._settling or self._settling.takes(row[0])]
         return rows if self._enabled else [[row[0]] + [nan] * len(row[1:]) for row in rows], fresh
 
     def switch(self, message: Any) -> None:
@@ -116,7 +127,9 @@ class Streams:
                 first += field.width
         return parts
 
-    def _owns(self, stream: tuple[str, str, object], values: dict[int, float], now: float) -> bool:
+    def _owns(
+        self, stream: tuple[str, object, object], values: dict[int, float], now: float
+    ) -> bool:
         """A channel stays with one publisher until that falls silent."""
         for slot in values:
             owner, heard = self._owners.get(slot, (stream, now))

@@ -12,30 +12,28 @@ from collections.abc import Callable
 
 import numpy as np
 
-from evokm_node.simulation.robot import ARM, DAMAGES, HEAD, Damage, Robot
+from evokm_node.simulation.robot import ARM, HEAD, Robot, damaged
 from evokm_ports import Network, Request
 from evokm_ports.wire import Message
 
 ARM_PORT, HEAD_PORT, COMMAND_PORT = "/sim/arm:o", "/sim/head:o", "/sim/rpc:i"
 ARM_RATE, HEAD_RATE = 100, 30
-BUMP = np.array([6.0, 0.0, 0.0])  # degrees
+PUSH = np.array([6.0, 0.0, 0.0])  # degrees
 
 
 def run(name_server: str, seed: int) -> None:
     robot = Robot(seed)
 
     def command(request: Request) -> Message:
-        """Take on a `share` of a `damage` and a `tool`, then move for some whole `seconds`.
+        """Take on these shares of `damages`, then move for some whole `seconds`.
 
-        With `bump`, something pushes the head aside in the first of them.
+        With `push`, something pushes the head aside in the first of them.
         """
         body = request.body
-        if "damage" in body:
-            robot.damage = DAMAGES[body["damage"]].scaled(body["share"])
-        if "tool" in body:
-            robot.damage = Damage(robot.damage.slip, DAMAGES["tool"].tool * body["tool"])
+        if "damages" in body:
+            robot.damage = damaged(body["damages"])
         for second in range(body.get("seconds", 0)):
-            push = BUMP * (body.get("bump", False) and not second)
+            push = PUSH * (body.get("push", False) and not second)
             arm_times, head_times = (robot.time + np.arange(n) / n for n in (ARM_RATE, HEAD_RATE))
             for t, angles in zip(arm_times, robot.encoders(robot.pose(arm_times)), strict=True):
                 arm.write(t=t, data=angles, names=ARM)

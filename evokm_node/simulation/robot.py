@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import bisect
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -22,17 +24,28 @@ CORRELATION = 0.9  # of the noise, from one row to the next
 class Damage:
     slip: Array = field(default_factory=lambda: np.zeros(4))  # degrees that the encoders miss
     tool: float = 0.0  # metres beyond the hand, where the head now looks
+    bump: Array = field(default_factory=lambda: np.zeros(3))  # metres that the head has moved by
+    bend: float = 0.0  # degrees by which the upper arm is bent, and as many percent shorter
 
     def scaled(self, share: float) -> Damage:
-        return Damage(self.slip * share, self.tool * share)
+        return Damage(*(share * size for size in vars(self).values()))
 
 
 HEALTHY = Damage()
 DAMAGES = {
     "slip": Damage(slip=np.array([0.0, 0.0, 0.0, 8.0])),
     "tool": Damage(tool=0.06),
+    "bump": Damage(bump=np.array([0.01, 0.025, -0.015])),
+    "bent": Damage(bend=15.0),
     "wear": Damage(slip=np.array([3.0, -2.0, 0.0, 3.0])),  # meant to come on slowly
 }
+
+
+def damaged(shares: Mapping[str, float]) -> Damage:
+    """These shares of DAMAGES together."""
+    parts = [HEALTHY, *(DAMAGES[name].scaled(share) for name, share in shares.items())]
+    totals: dict[str, Any] = {key: sum(vars(p)[key] for p in parts) for key in vars(HEALTHY)}
+    return Damage(**totals)
 
 
 class Robot:
@@ -52,11 +65,13 @@ class Robot:
         pitch, roll, yaw, elbow = np.radians(arm + self.damage.slip).T
         forearm = self._forearm + self.damage.tool
         # x is forward, y left and z up. At zero the arm hangs straight down.
-        x, z = forearm * np.sin(elbow), -self._upper_arm - forearm * np.cos(elbow)
-        x, y = _turn(x, 0 * x, yaw)
+        x = forearm * np.sin(elbow)
+        z, y = _turn(-forearm * np.cos(elbow), 0 * x, np.radians(self.damage.bend))
+        z -= self._upper_arm * (1 - self.damage.bend / 100)
+        x, y = _turn(x, y, yaw)
         z, y = _turn(z, y, roll)
         x, z = _turn(x, z, pitch)
-        x, y, z = (np.column_stack([x, y, z]) + self._shoulder).T
+        x, y, z = (np.column_stack([x, y, z]) + self._shoulder - self.damage.bump).T
         flat = np.hypot(x, y)
         vergence = 2 * np.arctan2(self._baseline / 2, np.hypot(flat, z))
         return np.asarray(np.degrees([np.arctan2(y, x), np.arctan2(z, flat), vergence]).T)

@@ -46,6 +46,10 @@ class Tuning:
     joints: int | None = _option(
         None, "the inputs start with this many positions, then their rates (default: seen)", least=1
     )
+    sensor: str = _option(
+        "auto", "what the outputs of a kinematic chain are",
+        "auto", "position", "pose", "gaze", "pixels", "distance",
+    )  # fmt: skip
     urdf: str | None = _option(None, "read the arm's geometry from this file (the urdf extra)")
     urdf_joints: str | None = _option(
         None, "the URDF's joints that the positions belong to, separated by commas"

@@ -18,12 +18,14 @@ from evokm_node.features import validity
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.model import Model, extent
+from evokm_node.tuning import kinematic
 from evokm_node.tuning.arm.body_fit import body_priors, fit_body
 from evokm_node.tuning.arm.extrapolation import cautious, doubt
 from evokm_node.tuning.choice import Choice, Chooser
 from evokm_node.tuning.delay import Groups, further_delays
 from evokm_node.tuning.fitness.problem import Fit
 from evokm_node.tuning.outliers import without_outliers
+from evokm_node.tuning.running.budget import Effort
 from evokm_node.tuning.running.driver import Progress, Trial
 from evokm_node.tuning.running.kernel_search import Finding, fit_finding
 from evokm_node.tuning.settings import Tuning
@@ -126,6 +128,19 @@ def solve(
         evaluations += result.evaluations
         return result
 
+    def best() -> tuple[Result, Array]:
+        """A chain or any other structure, and the rows that it has left out."""
+        nonlocal evaluations
+        effort = Effort(tuning)
+        chain = kinematic.attempt(inputs, outputs, rows.x, rows.y, rows.pipeline, effort, warm)
+        if not (chain and chain.is_decisive(bool(warm and warm.kinematics))):
+            other = without_outliers(searched, rows.x, rows.y, tuning)
+            if not (chain and chain.beats(other[0].rms_error, other[1])):
+                return other
+        result = _chained(chain, rows, effort)
+        evaluations += result.evaluations
+        return result, np.isin(range(len(rows)), chain.found.rows[~chain.found.fit.kept])
+
     def with_better_delays(model: Model) -> Model | None:
         own = rows.part(~outliers)
         further = further_delays(model, own.t, own.x, own.y, unknown)[0]
@@ -134,7 +149,7 @@ def solve(
 
     with threadpool_limits(1), np.errstate(all="ignore"):
         for passes_left in reversed(range(PASSES if unknown else 1)):
-            result, outliers = without_outliers(searched, rows.x, rows.y, tuning)
+            result, outliers = best()
             if not passes_left or (warm := with_better_delays(result.model)) is None:
                 break
             rows, validation = given.aligned_for(warm), validation and validation.aligned_for(warm)
@@ -144,6 +159,18 @@ def solve(
     said = " ".join([result.reason, *validity.described(flawed, outputs.names)])
     seconds = time.monotonic() - began
     return dataclasses.replace(result, reason=said, evaluations=evaluations, seconds=seconds)
+
+
+def _chained(chain: kinematic.Chained, rows: Rows, effort: Effort) -> Result:
+    (model, errors), found = chain.model(effort), chain.found
+    x, y, t = (own[found.fit.kept] for own in (found.x, found.y, rows.t[found.rows]))
+    model = with_sample(model, t, model.inputs.encode(x), model.outputs.encode(y))
+    model, spent = (
+        dataclasses.replace(model, pipeline=rows.pipeline),
+        found.evaluations + effort.spent,
+    )
+    story = "kinematic", " ".join(chain.said(model)), chain.rms(errors, found.fit.kept)
+    return Result(model, float((errors**2).mean()), spent, 0.0, [], *story)
 
 
 def _flaws(inputs: Coding, outputs: Coding, rows: Rows, tuning: Tuning) -> validity.Flaws:

@@ -169,10 +169,10 @@ def test_a_new_urdf_has_the_arm_s_torques(body, tmp_path, model, tilt):
     np.testing.assert_allclose(facts["urdf"]["gravity"], [0, 0, -9.81], atol=1e-3)
     assert facts["urdf"]["joints"] == decode(Model, model()).inputs.names[:3]
     assert max(errors(path, arm, facts["urdf"])) < 0.02
-    loaded, q = pin.buildModelFromUrdf(path), mounted_arm(tilt).motion(3000)[:, :3]
+    loaded = pin.buildModelFromUrdf(path)
     np.testing.assert_allclose([loaded.damping, loaded.friction], arm._friction, rtol=0.05)
-    limits = loaded.lowerPositionLimit, loaded.upperPositionLimit
-    np.testing.assert_allclose(limits, [q.min(0), q.max(0)], atol=1e-3)
+    limits = -loaded.lowerPositionLimit, loaded.upperPositionLimit, loaded.effortLimit
+    assert np.min(limits) >= 1000  # what it has been seen to do is no limit of the robot's
 
 
 def test_a_new_urdf_needs_no_extra(tmp_path):

@@ -14,12 +14,12 @@ from live import EVOKM, evokm, feed
 X = [60.0, 10.0, 0.0, 45.0]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_demo_tells_the_story():
     figures = json.loads(evokm("demo", "--json").stdout)
     assert figures["nmse_damaged"] > 10 * figures["nmse_healthy"]
     assert figures["nmse_recovered"] < 2 * figures["nmse_healthy"]
-    assert [figures[key] for key in ("drifts", "contexts")] == [4, 3]
+    assert {*figures["causes"]} == {"tool", "sensor_moved", "input_offset", "unknown"}
     assert figures["contacts"] in (1, 2)  # the bump, and at times a false one
 
 

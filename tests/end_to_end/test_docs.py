@@ -83,6 +83,13 @@ def test_the_recipes(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_calibration_recipe(tmp_path):
+    told = run_page(DOCS / "calibration.md", tmp_path, free_endpoint())
+    assert "Chose a kinematic chain" in told and "sensor moved by" in told
+    assert '<link name="tool"' in (tmp_path / "hand.urdf").read_text()
+
+
+@pytest.mark.slow
 def test_the_servo_recipe(tmp_path):
     run_page(DOCS / "servo.md", tmp_path, free_endpoint())
     assert config.parse((tmp_path / "robot.yaml").read_text()).mappings["arm"].servo

@@ -86,11 +86,24 @@ def test_no_error_is_so_large_that_it_passes_for_ignorance(seed):
 @seeds(2)
 def test_what_no_named_cause_removes_starts_a_search(seed):
     robot, stream, _ = healthy(seed)
-    robot.damage = DAMAGES["tool"]
-    stream.feed(*robot.move(200))
+    robot.damage = DAMAGES["bent"]
+    stream.feed(*robot.move(1000))
     [drift] = stream.events("drift")
     assert drift["cause"] == "unknown" and "size" not in drift
-    assert stream.events("job_started")[0]["reason"] == "drift"
+    assert stream.events("job_started")[0]["reason"] == "unexplained"
+    assert stream.error(robot) < 1e-3
+
+
+@seeds(2)
+@pytest.mark.parametrize("damage, cause", [("tool", "tool"), ("bump", "sensor_moved")])
+def test_a_stream_names_a_move_of_the_tool_or_the_sensor(seed, damage, cause):
+    robot, stream, _ = healthy(seed)
+    before, robot.damage = robot.workspace()[1], DAMAGES[damage]
+    stream.feed(*robot.move(600))
+    [_], [drift] = stream.events("drift"), stream.status("changes")
+    size = np.sqrt(((robot.workspace()[1] - before) ** 2).sum(1).mean())
+    assert (drift["cause"], drift["size"]) == (cause, pytest.approx(size, rel=0.25))
+    assert stream.error(robot) < 1e-3
 
 
 @seeds(2)

@@ -98,8 +98,9 @@ def test_a_machine_that_grows_is_a_gaussian_process():
     assert len(first.grown(x[40:], 45).basis.centres) == 45
 
 
-def test_rows_that_contradict_a_model_cannot_bend_it_elsewhere(model, robot):
-    stream, pose = Stream(), robot.pose(np.arange(500) / 50)
+def test_rows_that_contradict_a_model_cannot_bend_it_elsewhere(gaussian, robot):
+    model, stream = gaussian, Stream(tuning={"kernel": "ard"})
+    pose = robot.pose(np.arange(500) / 50)
     pose[:, 0] += 50
     stream.learner.adopt(model, "test")
     stream.feed(pose, 1.5 * robot.gaze(pose))

@@ -91,7 +91,8 @@ def test_duplicates_and_constant_columns_are_harmless(machine, kernel):
     np.testing.assert_allclose(predicted, y, atol=0.2)
 
 
-def test_the_single_row_path_agrees_with_the_batch_path(model, robot):
+def test_the_single_row_path_agrees_with_the_batch_path(gaussian, robot):
+    model = gaussian
     x = np.vstack([robot.workspace(20)[0], [[500, 0, 0, 40], [60, 10, -80, 40]]])
     batch = model.answer(x)
     rows = [model.answer(row) for row in x]

@@ -8,6 +8,7 @@ import pytest
 
 from evokm_node import EvokmError
 from evokm_node.node.config import MappingConfig, parse
+from evokm_node.ros.fields import unpacked
 from evokm_node.ros.health import ERROR, OK, STALE, WARN, diagnosis
 from evokm_node.ros.streams import Streams
 from live import evokm
@@ -32,6 +33,7 @@ ARM["outputs"] = AB | {"field": "effort"}
         "exploring",
         "body",
         "described",
+        "marker",
     ],
 )
 @pytest.mark.slow
@@ -110,3 +112,23 @@ def test_the_configuration_is_checked_and_a_missing_rclpy_is_explained():
         parse("mappings:\n a:\n  {inputs: 1, outputs: 1,\n" + ros.replace("/j", "/joint states"))
     told = evokm("ros", ROOT / "configs/ros-arm.yaml", check=False).stderr
     assert "Source /opt/ros" in told and "rclpy" in told
+
+
+def test_a_transform_is_picked_from_tf_once_the_arm_has_settled():
+    def transform(child, x):
+        header, place = Message(frame_id="camera"), Message(x=float(x))
+        return Message(header=header, child_frame_id=child, transform=Message(translation=place))
+
+    marker = {"topic": "/tf", "field": "transform.translation.x", "child": "marker"}
+    own, warnings, _ = streams(
+        2, 1, {"inputs": AB | {"field": "position"}, "outputs": marker, "settle": 0.45}
+    )
+    rows = []
+    for tick in range(40):  # it moves for a second and stands for a second, twice
+        t, a = tick / 10, min(tick % 20, 10) + 10 * (tick // 20)
+        for message in unpacked(
+            [Message(transforms=[transform("hand", -1), transform("marker", t)])]
+        ):
+            rows += own.take("/tf", message, t)[0]
+        rows += own.take("/j", joints(a=a, b=0), t)[0]
+    assert rows == [[1.5, 10, 0, 1.5], [3.5, 20, 0, 3.5]] and not warnings

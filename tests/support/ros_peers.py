@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from builtin_interfaces.msg import Duration
 from diagnostic_msgs.msg import DiagnosticArray, KeyValue
-from geometry_msgs.msg import Inertia, WrenchStamped
+from geometry_msgs.msg import Inertia, PoseStamped, TransformStamped, WrenchStamped
 from rclpy.qos import (
     DurabilityPolicy,
     QoSProfile,
@@ -27,6 +27,7 @@ from std_srvs.srv import SetBool, Trigger
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 import described_arm
+from chains import Rig
 from evokm_node import Model
 from evokm_node.machines import model_file
 from evokm_node.node import config
@@ -515,3 +516,38 @@ def test_exploring(peer, bridge, nodes, robot):
     np.testing.assert_allclose([point.positions for point in points], expected.position)
     np.testing.assert_allclose([point.velocities for point in points], expected.velocity)
     np.testing.assert_allclose([point.accelerations for point in points], expected.acceleration)
+
+
+@pytest.mark.parametrize("kind", [PoseStamped, TransformStamped])
+def test_marker(peer, bridge, nodes, kind):
+    """The camera is 0.3 s late, so only a reading of the settled arm is right."""
+    rig = Rig.drawn(7, "pose", filed=True)
+    rig = dataclasses.replace(rig, factors=1 + 0 * rig.factors, length_unit=1.0, notation="xyzw")
+    names, field = [f"joint_{k}" for k in rig.order], "pose" if kind is PoseStamped else "transform"
+    section = {
+        "inputs": {"topic": "/joint_states", "field": "position", "names": names},
+        "outputs": {"topic": "/marker", "field": field, "frame": "camera"},
+        "settle": 0.5,
+    }
+    node = nodes(mappings={"hand": {"inputs": names, "outputs": 7, "ros": section}}).start()
+    client, arm = node.client("hand"), peer.node.create_publisher(JointState, "/joint_states", 1000)
+    camera, poses = peer.node.create_publisher(kind, "/marker", 1000), rig.poses(25)
+    heard = peer.listen(JointState, "/robot/hand/prediction")
+    bridge(node)
+    peer.matched(arm, camera)
+    for count, (before, pose) in enumerate(itertools.pairwise(poses), 1):
+        for tick in range(10):
+            arm.publish(state := joint_state(2 * count + tick / 10, names, position=pose))
+            seen, message = iter(rig.read((before if tick < 3 else pose)[None])[0]), kind()
+            message.header.stamp, message.header.frame_id = state.header.stamp, "camera"
+            for part in (own := getattr(message, field)).get_fields_and_field_types():
+                for axis in getattr(own, part).get_fields_and_field_types():
+                    setattr(getattr(own, part), axis, next(seen))
+            camera.publish(message)
+        peer.until(lambda: client.status()["accepted"] == count)  # noqa: B023
+    assert client.settle()["dropped"] == {}
+    others = rig.poses(50)
+    assert rig.miss(np.array(client.predict(others).y), others) < 3
+    arm.publish(joint_state(100, names, position=others[0]))
+    peer.until(lambda: heard and stamp_of(heard[-1]) == 100)
+    assert rig.miss(np.array([heard[-1].position]), others[:1]) < 10

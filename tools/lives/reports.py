@@ -148,6 +148,8 @@ class Reports:
         if cause == "tool" and self._life.body.dynamic:
             mass = TOOL_MASS * size * (1 if own.at == own.mishap.start else -1)
             return "payload", None, mass if sensors.newton_metres else None
+        if cause == "tool" and self._life.body.kind == "reaching":
+            return "tool", None, None
         if cause == "slip":
             return "input_offset", f"x{place}", size * sensors.unit
         if cause == "gain":

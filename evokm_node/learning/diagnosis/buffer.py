@@ -94,7 +94,13 @@ class InnovationBuffer:
         rows, labels = self.held[:count], np.full(count, label)
         if label <= Label.DOUBTFUL and (np.abs(rows.z) > self.noise.limit * self.noise.scale).any():
             labels[self._spikes(count)] = Label.SPIKE
-        self.held, good = self.held[count:], labels == Label.GOOD
+        self.admit(labels, learn)
+
+    def admit(self, labels: Array, learn: bool = True) -> None:
+        """The first held rows enter the archive, with these labels."""
+        if not (count := len(labels)):
+            return
+        rows, self.held, good = self.held[:count], self.held[count:], labels == Label.GOOD
         if good.any():
             self.end_troubles()
             sound = rows if good.all() else rows[good]

@@ -9,7 +9,7 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.learning import events
 from evokm_node.learning.archive import Label
-from evokm_node.learning.changes import Cause, Change
+from evokm_node.learning.changes import RIGID, Cause, Change
 from evokm_node.learning.constants import (
     BRIEF,
     CALM,
@@ -155,8 +155,9 @@ class ChangeDetector:
                 self.freeze([*found.members], [*still])
         elif found.kind is not Kind.CONTACT and long and (lasted or (prompt and not calm)):
             if found.kind is Kind.RETURN or not self._explained_by_earlier(episode):
-                # A Gaussian's mapping may change in any smooth way, but an arm may not.
-                if hypotheses.tools and found.key == UNKNOWN and not announced:
+                # A Gaussian's mapping may change in any smooth way, but an arm's may not.
+                mechanical = hypotheses.tools or episode.model.kinematics
+                if mechanical and found.key == UNKNOWN and not announced:
                     self._transitions.suspect(found.change, errors)
                     self._withhold(episode, Trouble.UNEXPLAINED, [])
                     return
@@ -306,7 +307,9 @@ class ChangeDetector:
             rest, later = Hypotheses(frames.given(standing.fit)), replace(later, others={})
             bar = max(bar, best(self._candidates.sudden(rest, later, later.onset)).score)
         first_load = all(own.cause is not Cause.PAYLOAD for own in before.changes.values())
-        if found.score <= bar and later and first_load and standing.change.cause is Cause.PAYLOAD:
+        # On this geometry the load is no rigid body, and it errs again.
+        slack = standing.change.cause is Cause.PAYLOAD and standing.change.scale > RIGID
+        if found.score <= bar and later and first_load and slack:
             self._transitions.distrust_geometry()
             self.provisional = None
             self._dismiss(later, standing, errors_of(frames, frames.rows[-1]), typical=False)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evokm_node.learning.archive import Label
-from evokm_node.learning.changes import Cause, Change
+from evokm_node.learning.changes import STATES, Cause, Change
 from evokm_node.learning.constants import EVIDENCE, MARGIN
 from evokm_node.learning.diagnosis.hypotheses import Explanation, Hypotheses, best
 from evokm_node.learning.events import Errors, Trouble
@@ -92,9 +92,7 @@ class Candidates:
         for change, *_ in [*ramps]:  # it may jerk as it grows, and gears cool while no rows come
             if change.cause is Cause.FRICTION or episode.onset < change.times[-1] + self._hold:
                 ramps.append((change, (episode.onset - SOON, episode.onset), MARGIN))
-        steps = [
-            own for own in options if own.change.columns and own.change.cause is not Cause.PAYLOAD
-        ]
+        steps = [own for own in options if own.change.columns and own.change.cause not in STATES]
         if steps and now - episode.onset > self._hold - SOON:
             step = best(steps)
             starts = episode.onset - (now - episode.onset) * np.array([0, 0.25, 1])

@@ -60,7 +60,8 @@ class Frames:
         self.sizes = np.sqrt((self.scored.z[self.erring] ** 2).mean(0)) / noise.scale
         self.novelty = float(self.scored.novel[self.erring].any(1).mean())
         self.columns = np.argsort(-self.sizes)[:FRAMES]  # the most erring first
-        left = LEFT**2 * (self.scored.residuals[self.erring] ** 2).mean(0) * self.erring[:, None]
+        share = LEFT / 3 if model.kinematics else LEFT  # a chain is more exact than the others
+        left = share**2 * (self.scored.residuals[self.erring] ** 2).mean(0) * self.erring[:, None]
         doubt = MISFIT * (self.scored.variance - model.noise[0])
         self._std = np.sqrt(model.noise[0] + self.scored.sticking + doubt + left + 1e-100)
         self._noise = noise.covariance(self._mean, table[:, 1], self.columns)
@@ -68,13 +69,13 @@ class Frames:
         self._use(self.framed(self.scored.residuals[..., None])[:, 0], self._noise + self.doubt)
 
     def _use(self, residuals: Array, covariance: Array) -> Frames:
-        self._residuals, self._covariance = residuals, covariance
+        self._residuals, self.covariance = residuals, covariance
         self._whitener = inverse_factor_anyway(covariance)
         return self
 
     def given(self, fit: Fit) -> Frames:
         """For a further explanation, beside this one."""
-        return copy.copy(self)._use(fit.residuals, self._covariance + fit.covariance)
+        return copy.copy(self)._use(fit.residuals, self.covariance + fit.covariance)
 
     def under(self, other: Model, share: Array) -> Frames:
         """With the doubt of another model where its share (n,) is 1."""
@@ -86,9 +87,14 @@ class Frames:
         share = share / np.where(self.scored.novel.any(1), 1, max(1, model.doubt) ** 0.5)
         own = {c: h for h in model.heads for c in h.columns.tolist() if c in self.columns}
         each = {head: head.machine.covariance(z) for head in {*own.values()}}
-        return self.gram(
+        gram = self.gram(
             {c: each[h] * model.noise[1, c] * unit[c] ** 2 for c, h in own.items()}, share
         )
+        if model.kinematics:
+            sizes = np.outer(share, np.sqrt(model.noise[1]) * unit)[..., None]
+            root = self.framed(model.kinematics.spread(z)[1] * sizes)
+            gram += root @ root.T
+        return gram
 
     @cached_property
     def courses(self) -> Array:
@@ -152,6 +158,7 @@ class Frames:
 
 def _framed(rows: Array, count: int, clock: Array) -> list[Array]:
     """Up to so many frames. Each is brief, since a mean over a whole move would cancel out."""
-    parts = np.array_split(rows, min(count, -(-len(rows) // 2))) if len(rows) else []
+    each = 1 if (np.diff(clock[rows]) > CALM).all() else 2
+    parts = np.array_split(rows, min(count, -(-len(rows) // each))) if len(rows) else []
     brief = (part[clock[part] >= clock[part[-1]] - CALM] for part in parts)
     return [part[spaced(len(part), EACH)] for part in brief]

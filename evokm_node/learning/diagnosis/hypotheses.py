@@ -13,7 +13,9 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.body.dynamics import GRAVITY
-from evokm_node.learning.changes import RIGID, Cause, Change, Term
+from evokm_node.kernels.atoms import Rbf
+from evokm_node.kinematics import moves
+from evokm_node.learning.changes import MOVES, RIGID, STATES, Cause, Change, Term
 from evokm_node.learning.constants import EVIDENCE, MARGIN, NORMAL
 from evokm_node.learning.diagnosis.frames import SCALES, Fit, Frames
 from evokm_node.machines.model import Model
@@ -21,6 +23,9 @@ from evokm_node.machines.tool import Tool, joint_inputs
 
 SUSPECTS, MOST_INPUTS = 2, 32  # channels of a kind that get a closer look, and that get any
 TAILS = 1.0, 3.0, 8.0  # for an untested model, in new territory, and at the most: see `nothing`
+SMALL = 0.003  # radians or workspaces: a step of a move that needs no further linearisation
+FAR = 1.0  # the outputs' deviations: a move with such errors is first placed by a search
+NO_CHAIN = 0.03  # of an unknown change of a chain: the share that is no change of its geometry
 RARE = math.log(20)  # a sensor shifts far more often than its gain changes, and they look alike
 
 
@@ -69,7 +74,7 @@ class Hypotheses:
         self._z, outputs = self.model.inputs.encode(frames.x), self.model.outputs
         self._designs = [head.machine.basis(self._z) for head in self.model.heads]
         self._terms: dict[tuple[Cause, tuple[int, ...]], tuple[Term, Array]] = {}
-        plain = [not (c.period or c.classes) for c in outputs.channels]
+        plain = [not (c.period or c.classes or c.orientation) for c in outputs.channels]
         self._plain = tuple(c for c in frames.columns.tolist() if plain[outputs.owner[c]])
 
     def nothing(self) -> Explanation:
@@ -152,14 +157,17 @@ class Hypotheses:
     ) -> Iterator[Explanation]:
         """The `slow` changes that hold are always among them, under the same channel's name."""
         groups = {*((c,) for c in self._plain[:SUSPECTS]), self._plain} - {()}
-        causes = [(Cause.OUTPUT_OFFSET, own) for own in groups]
+        chain = self.model.kinematics
+        direct = chain and chain.calibration.sensor.is_direct  # then an offset is a move of it
+        causes = [(Cause.OUTPUT_OFFSET, own) for own in groups if not direct]
+        causes += [(cause, (0,)) for cause in MOVES if chain]
         causes += [(Cause.FRICTION, own) for own in groups if self.model.shared]
         causes += [(Cause.OUTPUT_GAIN, (c,)) for c in self._plain[:SUSPECTS]]
         share = profile.share(self.frames.clock)[:, None]
         encoders = self._joint_inputs[0].tolist()
         slips = sorted(encoders, key=lambda i: -self._input_fit((i,), share, 0).evidence)
         causes += [(Cause.INPUT_OFFSET, (i,)) for i in slips[:SUSPECTS]] + [(Cause.UNKNOWN, ())]
-        causes += [change.key for change in slow if change.cause is not Cause.PAYLOAD]
+        causes += [change.key for change in slow if change.cause not in STATES]
         for cause, columns in {(key[0], *sorted(key[1])): key for key in causes}.values():
             yield self.weighed(replace(profile, cause=cause, columns=columns), rounds)
         for tool, scale in (
@@ -170,10 +178,20 @@ class Hypotheses:
     def weighed(self, change: Change, rounds: int = 2) -> Explanation:
         frames, share, cause = self.frames, change.share(self.frames.clock), change.cause
         if cause is Cause.UNKNOWN:
-            fit = frames.fit_gram(frames.gram(self._prior, share))
+            gram = frames.gram(self._prior, share)
+            if chain := self.model.kinematics:  # mostly, it is the chain that has changed
+                own = chain.calibration
+                columns = chain.design(self._z)[1] * own.spreads[own.fitted]
+                root = frames.framed(
+                    share[:, None, None] * columns / columns.std() / len(own.fitted) ** 0.5
+                )
+                gram = root @ root.T + NO_CHAIN**2 * gram
+            fit = frames.fit_gram(gram)
             return Explanation(
                 Kind.CHANGE, fit, EVIDENCE + MARGIN, replace(change, scale=fit.scale)
             )
+        if cause in MOVES:
+            return self._moved(change, share[:, None], rounds)
         term, columns = self._term(cause, change.columns)
         spreads = term.spreads(change.scale if cause is Cause.PAYLOAD else 1.0)
         if cause is Cause.INPUT_OFFSET:
@@ -188,12 +206,41 @@ class Hypotheses:
         cost = {Cause.PAYLOAD: 2 * MARGIN, Cause.OUTPUT_GAIN: EVIDENCE + RARE}.get(cause, EVIDENCE)
         return Explanation(Kind.CHANGE, fit, cost if term.allows(found) else np.inf, found)
 
+    def _moved(self, change: Change, share: Array, rounds: int) -> Explanation:
+        """Gauss–Newton relinearises, since a move may be far from small."""
+        frames, part, old = self.frames, MOVES[change.cause], self.model.kinematics
+        if old is None:
+            return self.weighed(replace(change, cause=Cause.UNKNOWN, columns=()))
+        spreads, before, new = part.spreads(old.calibration.chain), old.predict(self._z), old
+        rows = share[:, 0] >= share.max()
+        if rounds and np.median(np.abs(frames.scored.residuals[rows]), axis=0).max() > FAR:
+            x, y = old.inputs.values(self._z[rows]), frames.layout.y(frames.rows[rows])
+            new = replace(old, calibration=moves.placed(old.calibration, [part], x, y))
+        for left in reversed(range(rounds + 1)):
+            total = moves.between(old.calibration.chain, new.calibration.chain, part) / spreads
+            if new is not old:  # a longer tool, for one, makes more of the doubt about the wrist
+                frames = self.frames.under(replace(self.model, kinematics=new), share[:, 0])
+            scores, columns = new.move_design(part, self._z)
+            fit = frames.fit(
+                share[..., None] * columns, share * (scores - before - columns @ total)
+            )
+            if not left or np.abs(fit.mean - total).max() < SMALL:
+                break
+            new = new.displaced(part, spreads * (fit.mean - total))
+        fit = fit._replace(covariance=fit.covariance + frames.covariance - self.frames.covariance)
+        found = replace(change, delta=spreads * fit.mean).travelled(
+            old, spreads[:, None] * fit.root
+        )
+        return Explanation(Kind.CHANGE, fit, EVIDENCE, replace(found, delta=None))
+
     def _term(self, cause: Cause, columns: tuple[int, ...]) -> tuple[Term, Array]:
         if (key := (cause, columns)) not in self._terms:
             term = Term(Change(cause, columns), self.model)
             self._terms[key] = (
                 term,
-                term.columns(self.frames.x, self._designs, self.frames.scored.scores),
+                term.columns(
+                    self.frames.x, self._designs, self.frames.scored.scores, self.model.scores
+                ),
             )
         return self._terms[key]
 
@@ -203,8 +250,11 @@ class Hypotheses:
         found, model = {}, self.model
         for head in model.heads:
             kernel = head.machine.basis.kernel(self._z, self._z) + 1
+            if model.kinematics:  # any smooth function, as large as the outputs are
+                kernel = Rbf(0.25 / self._z.shape[1])(self._z, self._z)
             for c in head.columns.tolist():
-                found[c] = kernel if model.shared else kernel * model.noise[1, c] * head.machine.C
+                scaled = model.shared or model.kinematics
+                found[c] = kernel if scaled else kernel * model.noise[1, c] * head.machine.C
         return found
 
     @cached_property

@@ -15,7 +15,7 @@ from evokm_node.arrays import Array
 from evokm_node.kernels.physics import Chain
 from evokm_node.learning.constants import CORRELATION, EVIDENCE, MEMORY, NORMAL
 from evokm_node.learning.rows import Layout, Table
-from evokm_node.machines.model import MARGIN, Model
+from evokm_node.machines.model import Model
 
 if TYPE_CHECKING:
     from evokm_node.learning.diagnosis.innovations import Innovations
@@ -49,14 +49,15 @@ class Scored(Table):
         # Noise has a known size. The model's doubt has not, least of all outside its range.
         usual = model.noise[0] + model.noise[1] * model.most_leverage(True) * OWN_LEVERAGE + 1e-100
         widest = variance + 2 * np.maximum(variance - usual, 0) ** 2 / usual
-        (low, high), reach = model.box, OUTSIDE[bool(model.heads[0].machine.basis.terms(Chain))]
+        mechanical = model.kinematics or model.heads[0].machine.basis.terms(Chain)
+        (low, high), reach = model.box, OUTSIDE[bool(mechanical)]
         beyond = (np.maximum(low - x, x - high) / (high - low + 1e-9)).max(1, initial=0.0)
         std = np.sqrt(widest * (1 + (beyond[:, None] / reach) ** 2)).clip(1e-50, 1e50)
         # Sticking friction is bounded, and a class is right as long as its score has its sign.
         residuals, bound = targets - scores, np.sqrt(2 * sticking)
         wrong = np.where(model.outputs.is_class, -scores * (scores * targets < 0), residuals)
         z = np.nan_to_num((wrong - np.clip(wrong, -bound, bound)) / std, posinf=0, neginf=0)
-        novel = (leverage > model.most_leverage(True)) | (beyond > MARGIN)[:, None]
+        novel = (leverage > model.most_leverage(True)) | model.outside(x)[:, None]
         return cls(rows, scores, residuals, variance, sticking, std, z, novel)
 
 

@@ -11,21 +11,22 @@ from evokm_node.arrays import Array
 from evokm_node.features.pipeline import Pipeline
 from evokm_node.features.stream import TrainingStream
 from evokm_node.learning.archive import Archive
-from evokm_node.learning.constants import MIN_ROWS, STEP
+from evokm_node.learning.constants import FIRST_POSES, FIRST_ROWS, MIN_ROWS, STEP
 from evokm_node.learning.events import Trouble
 from evokm_node.learning.readings.faults import Faults
 from evokm_node.learning.readings.habits import REACH
 from evokm_node.learning.readings.screen import WARM_UP, Mark, ReadingFilter
 from evokm_node.learning.readings.stamps import Stamps
 from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout, Queue
+from evokm_node.machines.model import Model
 
 
 class SampleFilter:
     """With `labelled`, the outputs are labels, which may be anything, as may goals."""
 
-    def __init__(self, layout: Layout, warm_up: int, labelled: bool) -> None:
+    def __init__(self, layout: Layout, min_rows: int | None, labelled: bool) -> None:
         measured = layout.measured + layout.outputs
-        self._layout, self._warm_up = layout, min(WARM_UP, warm_up)
+        self._layout, self._min_rows, self._hurried = layout, min_rows, False
         self.inbox, self.ready = Queue(len(measured)), Queue(len(layout.channels))
         self.stamps, is_input = Stamps(len(layout.measured)), layout.places < len(layout.inputs)
         periods = np.array([channel.period or 0.0 for channel in measured])
@@ -42,13 +43,28 @@ class SampleFilter:
 
     def hurry(self) -> None:
         """Make do with fewer rows for the first ranges."""
-        self._warm_up = MIN_ROWS
+        self._hurried = True
+
+    @property
+    def first_rows(self) -> int:
+        """For the first model."""
+        return self._min_rows or (FIRST_POSES if self.stamps.separate else FIRST_ROWS)
+
+    @property
+    def _warm_up(self) -> int:
+        return MIN_ROWS if self._hurried else min(WARM_UP, self.first_rows)
+
+    def are_poses(self, model: Model | None) -> bool:
+        """Whether the newest rows are separate poses, and the model a kinematic chain."""
+        if not (model and model.kinematics):
+            return False
+        return self.stamps.jump(np.ptp(model.inputs.decode(model.box)[0], axis=0))
 
     def expect(self, corners: Array) -> None:
         """The readings that a model from elsewhere has learned are possible ones."""
         self.readings.expect(corners[:, self._layout.places])
 
-    def refill(self, faults: Faults) -> Counter[str]:
+    def refill(self, faults: Faults, model: Model | None) -> Counter[str]:
         """Moves a few rows from `inbox` to `ready`. Returns how many it drops, by reason."""
         rows, dropped = self.inbox.take(STEP), Counter[str]()
         # Bunched stamps are spaced out by counting the rows, which fails while some are missing.
@@ -67,7 +83,11 @@ class SampleFilter:
             faults.begin(Trouble.DISABLED, [], 0, int(rows[disabled.argmax(), NUMBER]))
         if not disabled[-1:].all():
             faults.end(Trouble.DISABLED)
-        rows, marks = self.readings.admit(rows[~disabled], self._warm_up)
+        # Poses have no course to leap off, and a sensor that has moved reads far out of its range.
+        trusted = self.are_poses(model) or (
+            self.stamps.separate and not model and bool(self.readings.screen.habits)
+        )
+        rows, marks = self.readings.admit(rows[~disabled], self._warm_up, trusted)
         spikes, zeros = marks == Mark.SPIKE, marks == Mark.PLACEHOLDER
         wild = (marks >= Mark.WILD) & ~zeros
         # False detections are a camera's daily work. Readings far outside its range are a fault.

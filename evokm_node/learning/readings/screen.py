@@ -61,14 +61,21 @@ class ReadingFilter:
         if self.screen.habits:
             self.screen.habits.widen(corners)
 
-    def admit(self, rows: Array, warm_up: int = WARM_UP) -> tuple[Array, Array]:
-        """The rows whose verdict is in now, in order, and their marks (n, channels)."""
+    def admit(
+        self, rows: Array, warm_up: int = WARM_UP, trusted: bool = False
+    ) -> tuple[Array, Array]:
+        """The rows whose verdict is in now, in order, and their marks (n, channels).
+
+        All that are `trusted` pass at once.
+        """
         screen = self.screen
         rows = np.concatenate([screen.rows, rows])
         marks = np.zeros((len(rows), len(self._periods)), int)
         marks[: len(screen.marks)] = screen.marks
         values, done = np.ascontiguousarray(rows[:, VALUES]), 0
-        if screen.habits is None and len(rows) >= warm_up:
+        if trusted:
+            marks[:], done = Mark.GOOD, len(rows)
+        elif screen.habits is None and len(rows) >= warm_up:
             self._begin(values[:warm_up], marks)
         while screen.habits and done < len(rows):
             if not (count := self._judge(screen.habits, values[done:], marks[done:])):

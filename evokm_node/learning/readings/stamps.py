@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.kinematics import pairing
 from evokm_node.learning.constants import LONGEST_INTERVAL, MIN_ROWS, NORMAL
 from evokm_node.learning.rows import TIME, VALUES
 
 BLOCK_ROWS = 500  # the newest, by which the stamps are judged
+LEAP = 0.12  # of their ranges: most of a stream's inputs do not move so far from row to row
 LOCKING = 5.0  # seconds over which stamps that are spaced out follow the bunched ones
 
 
@@ -21,6 +23,9 @@ class Stamps:
         self.bunched = False
         self.stalled = False  # they do not advance
         self.stretched = 0.0  # the usual interval, if that is too long for so smooth a motion
+        self.separate = (
+            False  # the rows are poses, by their stamps or for want of any by their jumps
+        )
 
     def memory(self) -> tuple[Array, float]:
         return self._recent, self._clock
@@ -28,16 +33,36 @@ class Stamps:
     def restore(self, recent: Array, clock: float) -> None:
         """Or else the first stamps after a restart would pass in their bunches."""
         self._recent, self._clock = recent, clock
+        self._judge()
+
+    def jump(self, ranges: Array) -> bool:
+        """Whether the rows are poses by their stamps, or jump about within these inputs' ranges."""
+        recent = self._recent[-MIN_ROWS:]
+        if len(recent) < 2 or (self.separate and np.isfinite(recent[-1, TIME])):
+            return self.separate
+        steps = np.diff(recent[:, VALUES], axis=0) / (ranges[: self._inputs] + 1e-100)
+        leaps = (np.abs(steps) > LEAP) & (np.abs(steps) < 2)  # a greater one is a false reading
+        return bool((leaps.mean(1) > 0.5).mean() > 0.2)
+
+    def _judge(self) -> None:
+        recent = self._recent
+        if not len(intervals := np.diff(recent[-MIN_ROWS - 1 :, TIME])):
+            return
+        usual = float(np.sort(intervals)[len(intervals) // 2])  # their median
+        slow = usual >= LONGEST_INTERVAL * (1 - 1e-3)
+        self.stretched = usual if slow and len(intervals) == MIN_ROWS and self._smooth() else 0.0
+        self.separate = slow and not self.stretched
+        if usual != usual:
+            self.separate = pairing.are_poses(recent[-5 * MIN_ROWS :, VALUES])
 
     def mended(self, rows: Array) -> Array:
         new = rows[:, : 2 + self._inputs]
         recent = self._recent = np.concatenate([self._recent, new])[-BLOCK_ROWS:]
         intervals = recent[1:, TIME] - recent[:-1, TIME]
+        self._judge()
         if len(intervals) < MIN_ROWS or not len(rows):
             return rows
         self.stalled = len(recent) == BLOCK_ROWS and not intervals.any()
-        usual = float(np.sort(intervals[-MIN_ROWS:])[MIN_ROWS // 2])  # their median
-        self.stretched = usual if usual >= LONGEST_INTERVAL and self._smooth() else 0.0
         self.bunched = bool(interval := _bunched_interval(intervals))
         if not self.bunched:
             self._clock = rows[-1, TIME]

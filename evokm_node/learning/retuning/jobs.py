@@ -71,10 +71,17 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
         def errors(model: Model) -> Array:
             further = np.subtract(model.pipeline.delays or 0, problem.layout.pipeline.delays or 0)
             own = replace(blocks, rows=problem.layout.shifted(blocks.rows, further)[0])
-            refit = Refit(replace(problem, blocks=own), model, job.tuning.room(len(model.heads)))
+            changes = {n: replace(c, delta=None) for n, c in problem.changes.items()}
+            refit = Refit(
+                replace(problem, blocks=own, changes=changes),
+                model,
+                job.tuning.room(len(model.heads)),
+            )
             return held_out_errors(refit, stretch, model.outputs.scale / scale)
 
         loads, kept = _two_loads(job, fit), fit.kept
+        if (champion.kinematics or outcome.model.kinematics) and fit.present.any():
+            kept = fit.present  # a chain does not fit the others at all
         both = errors(outcome.model), held_out_errors(fit, stretch, champion.outputs.scale / scale)
         ours, theirs = (losses(own[kept], stretch[kept]) for own in both)
         if loads:
@@ -89,7 +96,8 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
     if job.unexplained:
         rows, bound = problem.blocks.clock >= job.unexplained[0], job.unexplained[1] / scale**2
         outcome = replace(outcome, explains=any((own[rows].mean(0) < bound).all() for own in both))
-    gains_body = bool(outcome.model.shared) and not champion.shared
+    bodies = [bool(own.shared or own.kinematics) for own in (outcome.model, champion)]
+    gains_body = bodies == [True, False]
     return replace(outcome, comparison=Comparison.of(ours, theirs, gains_body))
 
 

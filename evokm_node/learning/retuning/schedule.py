@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from evokm_node.learning.constants import FIRST_POSES
 from evokm_node.learning.events import Reason
 
 GROWTH, MIN_WAIT = 0.7, 100  # a search follows when the rows have grown by this share, and count
@@ -24,9 +25,10 @@ class Schedule:
     back_off: dict[str, int] = field(default_factory=dict)  # by reason; it is replaced, not changed
     owed: Reason | None = None  # why a search is owed, if one is
 
-    def due(self, window: int, min_rows: int) -> Reason | None:
-        """Why a search is due, for a context that holds this many rows."""
-        growth = max(MIN_WAIT, self.last_search * GROWTH) if self.last_search else min_rows
+    def due(self, window: int, min_rows: int, poses: bool = False) -> Reason | None:
+        """Why a search is due, for a context that holds this many rows, or separate `poses`."""
+        least = FIRST_POSES // 2 if poses else MIN_WAIT
+        growth = max(least, self.last_search * GROWTH) if self.last_search else min_rows
         waits = {
             Reason.UNEXPLAINED: self.unexplained / UNEXPLAINED,
             Reason.MORE_ROWS: (self.rows - self.last_search) / growth,

@@ -12,7 +12,7 @@ from evokm_node.features import findings
 from evokm_node.features.pipeline import Pipeline
 from evokm_node.learning import events
 from evokm_node.learning.changes import Change
-from evokm_node.learning.constants import MIN_ROWS, NORMAL
+from evokm_node.learning.constants import FIRST_POSES, MIN_ROWS, NORMAL
 from evokm_node.learning.diagnosis.noise import Noise, Scored
 from evokm_node.learning.events import Kind, Reason, Rule
 from evokm_node.learning.knowledge import Knowledge
@@ -31,7 +31,7 @@ class Searches:
     def __init__(self, pipeline: SamplePipeline, tuning: Tuning) -> None:
         self._pipeline, self.tuning, own = pipeline, tuning, pipeline.transitions
         self._knowledge, self._counters, self._schedule = own.knowledge, own.counters, own.schedule
-        self._versions, self._min_rows = own.versions, own.learning.min_rows
+        self._versions = own.versions
         self.job: Job | None = None
         self._transitions, self._suspected = own, own.suspected  # as the job supposes it
         self._reason, self.before = Reason.REQUEST, self._schedule  # of the job, and as it began
@@ -40,7 +40,9 @@ class Searches:
         """Why a search would start now, with so many rows waiting."""
         knowledge, schedule = self._knowledge, self._schedule
         rows = knowledge.archive.count(knowledge.current.number)
-        reason = schedule.due(min(rows, knowledge.archive.capacity), self._min_rows)
+        samples = self._pipeline.samples
+        poses = samples.stamps.separate
+        reason = schedule.due(min(rows, knowledge.archive.capacity), samples.first_rows, poses)
         if (
             self.job
             or self._versions.pinned
@@ -49,7 +51,9 @@ class Searches:
         ):
             return None
         if knowledge.model is None and reason is Reason.MORE_ROWS:
-            return None if pending and schedule.rows < FIRST_BATCH else Reason.FIRST_MODEL
+            # The robot may have changed between any two poses, so a model soon judges the rest.
+            batch = 4 * FIRST_POSES if poses else FIRST_BATCH
+            return None if pending and schedule.rows < batch else Reason.FIRST_MODEL
         return reason
 
     def start(self, reason: Reason) -> Job:

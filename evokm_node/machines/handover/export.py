@@ -50,7 +50,7 @@ def new_urdf(survey: Survey, name: str) -> Written:
     said = ["Learned by evokm.", SINGLE_MASSES, MIRROR, *[ASSUMED] * (survey.torque_scale is None)]
     said += [f"The joints' armature is {_numbers(written.armature)}."] * any(written.armature)
     joints = [*_joints(survey, names, body, target)]
-    text = urdf_writer.new_file(name, "\n       ".join(said), body, links, joints, _limits(survey))
+    text = urdf_writer.new_file(name, "\n       ".join(said), body, links, joints)
     return written._replace(text=text)
 
 
@@ -151,19 +151,6 @@ def _joints(
             load = own.load.value * np.abs(target.torques[output]).mean() if own.load else 0.0
             known[body.linkage.own[k]] = own.dry.value + load, own.viscous.value
     return (urdf_writer.joint(name, known.get(k)) for k, name in enumerate(names))
-
-
-def _limits(survey: Survey) -> list[urdf_writer.Limits]:
-    model, (low, high) = survey.model, survey.reach
-    torques = np.abs(model.outputs.decode(model.learned_span)[0]).max(0) * survey.newtons
-    efforts = np.full(len(survey.names), torques.max())
-    efforts[model.mechanics.joints] = torques
-    margin = 1e-4  # so that the rows lie inside, and a joint that stood has a range
-    linkage = survey.chain.body.linkage
-    lower, upper = np.sort([linkage.matrix @ own[0] for own in (low, high)], axis=0)
-    speeds = np.abs(linkage.matrix) @ np.maximum(-low[1], high[1])
-    limits = lower - margin, upper + margin, efforts[[*linkage.drivers]], speeds + margin
-    return [urdf_writer.Limits(*own) for own in zip(*limits, strict=True)]
 
 
 def _written(survey: Survey, names: list[str], body: Body, found: refit.Refit) -> Written:

@@ -31,7 +31,7 @@ def leaves(kernel: Kernel, z: Vector, factor: float = 1.0) -> Iterator[Leaf]:
     if not kernel.children:
         yield Leaf(
             kernel,
-            _values(z, kernel.columns) * kernel.factors if isinstance(kernel, Physical) else z,
+            user_values(z, kernel.columns) * kernel.factors if isinstance(kernel, Physical) else z,
             factor,
         )
     inner = z[kernel.columns] if isinstance(kernel, Select) else z
@@ -201,7 +201,7 @@ def _torques(weighed: Sequence[tuple[Leaf, Array]]) -> list[Vector]:
     return [found[motion][[place]] for motion, place in wanted]
 
 
-def _values(z: Vector, columns: Columns | None) -> Vector:
+def user_values(z: Vector, columns: Columns | None) -> Vector:
     """As `Columns.values`."""
     if columns is None:
         return z

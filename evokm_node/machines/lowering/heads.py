@@ -62,12 +62,15 @@ class _Head:
     def __init__(self, head: Head, found: list[Leaf], z: Vector, features: Features) -> None:
         self._head, self._machine, self.basis = head, head.machine, head.machine.basis
         self._z, self._features, self.leaves = z, features, found
-        self._dual = _row(self.basis.dual, z, self.basis.centres) if self.basis.dual else None
+        dual = None if head.is_idle else self.basis.dual
+        self._dual = _row(dual, z, self.basis.centres) if dual else None
         # Its design, but for a body's regressor, which only the leverage needs.
         parts = [features.of(leaf) for leaf in found[bool(head.shared) :]]
         self.own = z.tape.join([*parts, *(self._dual or ())[:1], z.tape.constant(1.0)])
 
     def scores(self) -> Vector:
+        if self._head.is_idle:
+            return self._z.tape.constant(self._machine.weights[-1])
         return self.own.times(self._machine.weights)
 
     def beside(self, torque: Vector) -> tuple[Vector, Array]:
@@ -89,6 +92,8 @@ class _Head:
     @cached_property
     def leverage(self) -> Vector:
         design, root, shared = self.own, self._machine.root, self._head.shared
+        if self._head.is_idle:
+            return self._z.tape.constant(0.0)
         if shared:
             few, mixing = base_features(self.leaves[0])
             design = self._z.tape.join([few, design])

@@ -12,10 +12,12 @@ from evokm_node.errors import EvokmError
 from evokm_node.kernels.atoms import Gaussian, Linear, Poly, Rbf, Sigmoid
 from evokm_node.kernels.drives import Drive, Load
 from evokm_node.kernels.physics import Chain, Friction
-from evokm_node.machines.coding import Coding
+from evokm_node.machines.coding import TURN_VARIANCE, Coding, orientations
 from evokm_node.machines.guard import Guard
 from evokm_node.machines.head import Head
+from evokm_node.machines.kinematic import KinematicMachine
 from evokm_node.machines.lowering.heads import Heads
+from evokm_node.machines.lowering.kinematic import Kinematics
 from evokm_node.machines.lowering.observer import observer
 from evokm_node.machines.lowering.terms import terms
 from evokm_node.machines.mechanics import Mechanics
@@ -39,6 +41,7 @@ def lower(
     restraint: Restraint,
     guard: Guard,
     mechanics: Mechanics | None,
+    kinematics: KinematicMachine | None,
 ) -> Plan:
     """With `mechanics`, the plan can give the terms and observe contacts too."""
     for node in (node for head in heads for node in head.machine.basis.kernel.walk()):
@@ -48,7 +51,9 @@ def lower(
     z = _encoded(tape.x, inputs)
     lowered, (low, high) = Heads(heads, z), bounds
     order = np.argsort(np.concatenate([head.columns for head in heads]))
-    scores = _restrained(lowered.scores()[order], z, restraint) * outputs.scale + outputs.mean
+    chain, scores = kinematics and Kinematics(kinematics, z), lowered.scores()[order]
+    scores = _restrained(chain.scores() + scores if chain else scores, z, restraint)
+    scores, factors = _oriented(scores * outputs.scale + outputs.mean, outputs)
     columns = len(scores)
     middle: Array = (low + high) / 2
     steepness: Array = 2 / (high - low)
@@ -58,18 +63,29 @@ def lower(
 
     # Most of a body's work is its leverage, so without std it is novel by its inputs' ranges alone.
     # A fallback keeps the leverage, since y must not depend on whether std is asked for.
-    ranged = heads[0].shared and all(value is None for value in guard.fallback)
+    ranged = (heads[0].shared or chain) and all(value is None for value in guard.fallback)
     early = tape.join([scores, outside()]) if ranged else scores
     first, quick = early.stored(), len(tape.steps)
 
-    leverage = lowered.leverage()
+    leverage, novel = lowered.leverage(), np.array([head.novel for head in heads])
     owner = np.repeat(np.arange(len(heads)), [len(head.columns) for head in heads])[order]
+    if chain:
+        leverage, novel, owner = (
+            chain.leverage() + leverage[owner],
+            novel[owner],
+            np.arange(columns),
+        )
     variances = in_motion = leverage[owner] * noise[1] + noise[0]
     if (sticking := lowered.sticking()) is not None:
         variances = in_motion + sticking[order] * sticking[order]
-    degrees = tape.join([outside(), leverage * (1 / np.array([head.novel for head in heads]))])
+    degrees = tape.join([outside(), leverage / novel])
     table = _outputs(outputs, guard, tape)
-    places = first, (variances * outputs.scale**2).stored(), len(degrees), degrees.stored()
+    places = (
+        first,
+        (variances * outputs.scale**2 * factors).stored(),
+        len(degrees),
+        degrees.stored(),
+    )
     answering = len(tape.steps)
 
     body = (mechanics.chain.joints, terms(mechanics, lowered).stored()) if mechanics else (0, 0)
@@ -93,6 +109,21 @@ def _encoded(x: Vector, coding: Coding) -> Vector:
     return (raw + -coding.mean).computed() * (1 / coding.scale)
 
 
+def _oriented(columns: Vector, coding: Coding) -> tuple[Vector, Vector]:
+    """As `Coding.decode`: each part of an orientation takes the place of its first column.
+
+    With that come the factors on the columns' variances.
+    """
+    tape, picked = columns.tape, np.arange(len(columns))
+    values, factors = [columns], [tape.constant(np.ones(len(columns)))]
+    for channels, orientation in orientations(coding.channels):
+        firsts = np.searchsorted(coding.owner, range(channels.start, channels.stop))
+        own, variances = orientation.read([columns[[firsts[0] + i]] for i in range(6)])
+        picked[firsts] = sum(map(len, values)) + np.arange(len(own))
+        values, factors = values + own, factors + [TURN_VARIANCE * part for part in variances]
+    return tape.join(values)[picked], tape.join(factors)[picked]
+
+
 def _restrained(scores: Vector, z: Vector, restraint: Restraint) -> Vector:
     """As `Restraint`. No step takes one huge score from another, which would leave no digits."""
     (first, last), slope = restraint.edges, restraint.slope
@@ -113,7 +144,14 @@ def _outputs(coding: Coding, guard: Guard, tape: Tape) -> Array:
         coding.channels, firsts, guard.table(coding.channels).T.tolist(), strict=True
     ):
         fades = not math.isnan(fallback)
-        numbers = c.period or 0, c.start, c.threshold, low, high, fallback if fades else 0
+        numbers = (
+            -1 if c.orientation else c.period or 0,
+            c.start,
+            c.threshold,
+            low,
+            high,
+            fallback if fades else 0,
+        )
         values = tape.keep(np.array(c.classes, float)) if c.classes else 0
         rows.append((*numbers, first, len(c.classes), values, fades))
     return np.array(rows, OUTPUT)

@@ -22,6 +22,7 @@ class RosSource(Section):
     field: Annotated[str, Field(pattern=rf"^{_PART}(\[\d+\])?(\.{_PART}(\[\d+\])?)*$")]
     names: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)] | None = None
     frame: str | None = None  # only messages with this frame_id count
+    child: str | None = None  # and with this child_frame_id, as on /tf
     offset: float = 0.0  # seconds added to its stamps
 
     @field_validator("names")
@@ -47,6 +48,7 @@ class RosConfig(Section):
     inputs: Annotated[RosSources, Field(min_length=1)]
     outputs: RosSources = []  # without them the bridge only predicts
     enabled: RosSource | None = None  # whether the robot's drives are on
+    settle: Positive | None = None  # seconds that the robot must stand for, for one row a pose
     explore: RosExplore | None = None  # the limits of proposed motions (docs/explore.md)
     qos: Literal["auto", "reliable", "best_effort"] = "auto"
     max_rate: Positive | None = None  # of predictions
