@@ -29,11 +29,13 @@ def recording(args: Namespace, path: Path, **changes: Any) -> Recording:
     if delimiter is not None and len(delimiter) != 1:
         raise EvokmError(f"--delimiter is one character, tab or space, not {delimiter!r}")
     rate = None if args.run == "replay:run" else getattr(args, "rate", None)  # there it is a pace
-    given = args.decimal, args.header, args.time, args.topic, rate, args.transpose, args.trials
+    given = args.decimal, args.header, args.time, args.topic, args.sheet, rate
     with progress_bar(f"reading {path.name}") as show:
         options = Options(
             delimiter,
             *given,
+            args.transpose,
+            args.trials,
             args.publisher,
             args.msg,
             lambda *at: show(100 * at[0] // at[1], 100, ""),

@@ -96,6 +96,7 @@ def add_reading(parser: ArgumentParser, columns: str = "", required: bool = True
             help="keep rows with values far outside their column",
         )
     add("--topic", help="the topic of a ROS bag")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--publisher", type=count, metavar="N", help="of a topic that has several")
     add("--msg", type=Path, action="append", default=[], metavar="PATH", help="a bag's own types")
     add("--time", metavar="COL", help="the column of stamps; or those of seconds and nanoseconds")

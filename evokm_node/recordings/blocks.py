@@ -1,45 +1,44 @@
-"""Hands a block of a table's lines to a library's parser, which takes it whole or not at all."""
+"""Hands a table, or a block of its lines, to pandas, which takes it whole or not at all."""
 
 from __future__ import annotations
 
+import io
+import re
+from pathlib import Path
 from typing import Any
 
-import numpy as np
+from evokm_node.recordings.dialect import Dialect
 
-from evokm_node.arrays import Array
-from evokm_node.recordings import cells
-from evokm_node.recordings.dialect import COMMENT, Dialect
-
-Block = tuple[Array, dict[int, list[str]]]  # (rows, columns), and the columns that hold text
-_SWAP = bytes.maketrans(b",.", b".,")
+_NUMBER_OR_COMMENT = re.compile(r"\s*([-+−–]?[\d.,'’\s]+([eEdD][-+]?\d+)?$|[#%]|//)")
 
 
-def parse(text: str, rows: int, dialect: Dialect, worded: list[int], commas: bool) -> Block | None:
-    """None unless all `rows` lines have text in the columns `worded`, and numbers in the others."""
+def parse(lines: bytes | Path, dialect: Dialect) -> Any:
+    """A DataFrame with a row for each line, if the text and the numbers keep to their columns.
 
-    def swapped(own: str) -> str:  # the parsers know only decimal points
-        return own.encode().translate(_SWAP).decode() if commas else own
+    Cells may be empty, but rows may not be short or blank, which pandas does not tell apart.
+    """
+    import pandas as pd
 
-    if not text.strip():  # at which NumPy would warn
-        return None
-    text, delimiter = swapped(text), swapped(dialect.delimiter)
+    block = lines if isinstance(lines, bytes) else b""
     try:
-        values, words = _load(text, delimiter, dialect.width, worded)
+        frame = pd.read_csv(
+            io.BytesIO(block) if block else lines,
+            sep=dialect.delimiter.strip(" ") or r"\s+",
+            decimal=dialect.decimal,
+            header=None,
+            skiprows=0 if block else dialect.start - 1,
+            dtype={c: object if c in dialect.worded else float for c in range(dialect.width)},
+            na_values=["", "nan", "NaN", "NA"],
+            keep_default_na=False,
+            skip_blank_lines=False,
+        )
     except ValueError:
         return None
-    for column, own in words.items():
-        tidied = {word: cells.tidy(swapped(word)) for word in set(own)}
-        if any(cells.is_number(w) or (column == 0 and COMMENT.match(w)) for w in tidied.values()):
+    if frame.shape != (block.count(b"\n") or len(frame), dialect.width) or b"\0" in block:
+        return None
+    if frame[dialect.width - 1].hasnans:
+        whole = block.count(dialect.delimiter.encode()) == len(frame) * (dialect.width - 1)
+        if not whole or frame.isna().all(axis=1).any():
             return None
-        words[column] = [tidied[word] for word in own]
-    return (values, words) if values.shape == (rows, dialect.width) else None
-
-
-def _load(text: str, delimiter: str, width: int, worded: list[int]) -> Block:
-    kind = np.dtype([(str(c), object if c in worded else float) for c in range(width)])
-    style: dict[str, Any] = {"delimiter": delimiter.strip(" ") or None, "quotechar": '"'}
-    found = np.loadtxt(text.split("\n"), kind, comments=None, ndmin=1, **style)
-    if not worded:
-        return found.view(float).reshape(-1, width), {}
-    columns = [np.full(len(found), np.nan) if c in worded else found[str(c)] for c in range(width)]
-    return np.column_stack(columns), {c: found[str(c)].tolist() for c in worded}
+    words = (word for column in dialect.worded for word in frame[column].dropna().unique())
+    return None if any(map(_NUMBER_OR_COMMENT.match, words)) else frame

@@ -45,9 +45,7 @@ def items(cell: str) -> list[str] | None:
     """Those of a list of numbers, as Python, NumPy or JSON print it."""
     if not (found := cell[-1:] in "])" and _LIST.fullmatch(cell)):
         return None
-    parts = re.findall(
-        r"[^\s,;\[\]()]+", found[1].replace("np.float64", "").replace("np.float32", "")
-    )
+    parts = re.findall(r"[^\s,;\[\]()]+", re.sub(r"np\.float(32|64)", "", found[1]))
     return parts if parts and all(is_number(p) or p.lower() == "nan" for p in parts) else None
 
 
@@ -57,12 +55,8 @@ def is_value(cell: str) -> bool:
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
     """The marks for which some cell is evidence. 1,234 and 1.234 are none."""
-    marks = set()
-    for cell in cells:
-        fits = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
-        if len(fits) == 1:
-            marks.add(fits[0])
-    return marks
+    fitting = ([mark for mark, form in _NUMBER.items() if form.fullmatch(c)] for c in cells)
+    return {marks[0] for marks in fitting if len(marks) == 1}
 
 
 def numbers(cells: Sequence[str], decimal: str) -> list[float]:

@@ -1,4 +1,4 @@
-"""Opens NumPy, MATLAB, HDF5 and Parquet files as a tree of maps, lists and arrays."""
+"""Opens NumPy, MATLAB, HDF5 and Parquet files as trees of arrays, and workbooks as text."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from evokm_node.recordings import stamps
 from evokm_node.recordings.recording import MAX_BYTES, MAX_DEPTH, check_cells
 
 SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf", ".parquet")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_ITEMS = 200_000  # groups and data sets of an HDF5 file
 
 
@@ -39,9 +40,14 @@ def plain(value: Any) -> Any:
     return [*value.ravel()] if isinstance(value, np.ndarray) and value.dtype.kind == "O" else value
 
 
-def load(path: Path) -> Any:
+def load(path: Path, sheet: str | None = None) -> Any:
     suffix = path.suffix.lower()
     try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as packed:
+                _within(path, sum(member.file_size for member in packed.infolist()))
+        if suffix in WORKBOOKS:
+            return _workbook(path, sheet)
         if suffix == ".mat":
             return _matlab(path)
         if suffix == ".parquet":
@@ -58,12 +64,21 @@ def _within(path: Path, size: int) -> None:
         raise EvokmError(f"{path} unpacks to more than the limit of {MAX_BYTES} bytes")
 
 
+def _workbook(path: Path, name: str | None) -> str:
+    """The named sheet, or the one that has nearly all of the numbers, with tabs between cells."""
+    import pandas as pd
+
+    sheets = pd.read_excel(path, None, header=None, dtype=object, engine="calamine")
+    texts = {key: own.to_csv(sep="\t", header=False, index=False) for key, own in sheets.items()}
+    sizes = {key: sum(map(text.count, "0123456789")) for key, text in texts.items()}
+    found = [k for k in texts if (k == name if name else 5 * sizes[k] >= max(sizes.values()))]
+    if len(found) != 1:
+        raise EvokmError(f"{path} has the sheets {', '.join(texts)}: name one with --sheet")
+    return str(texts[found[0]])
+
+
 def _numpy(path: Path) -> Any:
-    if path.suffix.lower() == ".npy":
-        _within(path, path.stat().st_size)
-    else:
-        with zipfile.ZipFile(path) as packed:
-            _within(path, sum(member.file_size for member in packed.infolist()))
+    _within(path, path.stat().st_size)
     content = np.load(path, allow_pickle=False)
     if isinstance(content, np.ndarray):
         return content
@@ -95,12 +110,9 @@ def _declared(path: Path) -> int:
         while len(tag := file.read(8)) == 8:
             kind, size = struct.unpack("<II", tag)
             end = file.tell() + size
-            packed = (
-                zlib.decompressobj().decompress(file.read(min(size, 4096)), 8)
-                if kind == 15
-                else tag
-            )
-            total += struct.unpack("<II", packed)[1]
+            if kind == 15:  # compressed
+                tag = zlib.decompressobj().decompress(file.read(min(size, 4096)), 8)
+            total += struct.unpack("<II", tag)[1]
             file.seek(end)
     return total
 
@@ -113,34 +125,20 @@ def _hdf5(path: Path, matlab: bool = False) -> Any:
 
     def tree(node: Any, depth: int) -> Any:
         if depth > MAX_DEPTH or next(items) > MAX_ITEMS:
-            raise EvokmError(
-                f"{path} is nested over {MAX_DEPTH} deep, or has over {MAX_ITEMS} items"
-            )
+            raise EvokmError(f"{path} has over {MAX_ITEMS} items, or is nested over {MAX_DEPTH}")
         if "MATLAB_object_decode" in node.attrs:  # the file has only its handle here
             return _object(np.bytes_(node.attrs.get("MATLAB_class", "object")).decode())
         if isinstance(node, h5py.Group):
             if "MATLAB_sparse" in node.attrs:
                 return Unread("a sparse matrix")
-            # A link may lead to another file.
-            own = (
-                k
-                for k in node
-                if k[0] != "#" and isinstance(node.get(k, getlink=True), h5py.HardLink)
-            )
-            fields = {key: tree(node[key], depth + 1) for key in own}
+            links = {key: node.get(key, getlink=True) for key in node if key[0] != "#"}
+            own = [key for key, link in links.items() if isinstance(link, h5py.HardLink)]
+            fields = {key: tree(node[key], depth + 1) for key in own}  # of this file alone
             # MATLAB stores a struct array field by field.
-            if (
-                matlab
-                and fields
-                and all(
-                    isinstance(v, list) and "MATLAB_class" not in node[k].attrs
-                    for k, v in fields.items()
-                )
-            ):
-                return [
-                    dict(zip(fields, row, strict=True))
-                    for row in zip(*fields.values(), strict=True)
-                ]
+            split = (type(fields[k]) is list and "MATLAB_class" not in node[k].attrs for k in own)
+            if matlab and own and all(split):
+                rows = zip(*fields.values(), strict=True)
+                return [dict(zip(own, row, strict=True)) for row in rows]
             return fields
         if not isinstance(node, h5py.Dataset) or node.external or node.is_virtual:
             return Unread("data in another file")
@@ -168,9 +166,8 @@ def _parquet(path: Path) -> Any:
     with parquet.ParquetFile(path) as file:
         groups = [file.metadata.row_group(i) for i in range(file.metadata.num_row_groups)]
         _within(path, sum(group.total_byte_size for group in groups))
-        check_cells(
-            str(path), sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
-        )
+        chunks = (group.column(i) for group in groups for i in range(group.num_columns))
+        check_cells(str(path), sum(chunk.num_values for chunk in chunks))
         table = file.read()
 
     def tree(column: Any, depth: int) -> Any:
@@ -178,19 +175,12 @@ def _parquet(path: Path) -> Any:
         if depth > MAX_DEPTH:
             raise EvokmError(f"{path} is nested over {MAX_DEPTH} deep")
         if types.is_struct(kind):
-            return {
-                f.name: tree(own, depth + 1) for f, own in zip(kind, column.flatten(), strict=True)
-            }
+            return {kind[i].name: tree(own, depth + 1) for i, own in enumerate(column.flatten())}
         if re.match(r"(fixed_size_|large_)?list", str(kind)):
-            lengths, inner = (
-                column.value_lengths().fill_null(0).to_numpy(),
-                tree(column.flatten(), depth + 1),
-            )
-            if (
-                not isinstance(inner, np.ndarray)
-                or inner.dtype.kind == "U"
-                or len(set(lengths) - {0}) != 1
-            ):
+            lengths = column.value_lengths().fill_null(0).to_numpy()
+            inner = tree(column.flatten(), depth + 1)
+            numeric = isinstance(inner, np.ndarray) and inner.dtype.kind != "U"
+            if not numeric or len(set(lengths) - {0}) != 1:
                 return Unread("lists of unequal lengths, or of no numbers")
             rows = np.full((len(column), inner.size // np.count_nonzero(lengths)), np.nan)
             rows[lengths > 0] = inner.reshape(-1, rows.shape[1])
@@ -200,7 +190,7 @@ def _parquet(path: Path) -> Any:
             return column.cast(arrow.int64()).to_numpy(zero_copy_only=False) / per_second
         if types.is_string(kind) or types.is_large_string(kind) or types.is_dictionary(kind):
             return np.array(column.cast(arrow.string()).fill_null("").to_pylist(), str)
-        if types.is_primitive(kind) and not types.is_temporal(kind):
+        if types.is_decimal(kind) or (types.is_primitive(kind) and not types.is_temporal(kind)):
             return column.cast(arrow.float64(), safe=False).to_numpy(zero_copy_only=False)
         return Unread(f"values of the type {kind}")
 

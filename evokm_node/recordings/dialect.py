@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import re
 from collections import Counter
@@ -24,20 +25,17 @@ class Dialect:
     names: list[str]
     start: int  # the line number of the first data row
     header: str | None  # its text, which joined files repeat
+    worded: list[int]  # the columns that hold text
+    decimal: str
 
 
 def split(text: str, delimiter: str) -> list[str]:
     if delimiter == " ":
-        parts = (
-            re.findall(r'"[^"]*"|[^ \t]+', text) if '"' in text else re.findall(r"[^ \t]+", text)
-        )
-        return [cells.tidy(part.strip('"')) for part in parts]
+        return [cells.tidy(part.strip('"')) for part in re.findall(r'"[^"]*"|[^ \t]+', text)]
     if '"' in text:
-        try:
+        with contextlib.suppress(csv.Error):
             parts = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
             return list(map(cells.tidy, parts))
-        except csv.Error:
-            pass
     return list(map(cells.tidy, text.split(delimiter)))
 
 
@@ -61,7 +59,8 @@ def sniff(lines: list[Line], comments: list[Line], options: Options) -> Dialect:
 
     def is_data(row: list[str]) -> bool:
         found = [cell for cell, number in zip(row, numeric, strict=False) if number]
-        count, words = sum(map(cells.is_value, row)), [c for c in found if _is_word(c)]
+        count = sum(map(cells.is_value, row))
+        words = [cell for cell in found if not (cells.is_value(cell) or cells.is_missing(cell))]
         if words:  # a bad cell in the first row, rather than names among which some are numbers
             return len(row) == width and sum("." in c or "," in c for c in found) >= len(words)
         return len(row) >= need and (count > 2 or count >= max(1, min(fewest, 2)))
@@ -79,16 +78,15 @@ def sniff(lines: list[Line], comments: list[Line], options: Options) -> Dialect:
     names, text = _header(above, delimiter, width, need) or commented or ([], None)
     if options.header == "no" and len(split(lines[0][1], delimiter)) == width:
         start = lines[0][0]
-    return Dialect(delimiter, width, (names + [""] * width)[:width], start, text)
+    said = [{c for c in column if not cells.is_missing(c)} for column in zip(*rows, strict=True)]
+    worded = [c for c, own in enumerate(said) if own and not any(map(cells.is_number, own))]
+    decimal = options.decimal or ("," if cells.decimal_marks(set().union(*said)) == {","} else ".")
+    return Dialect(delimiter, width, (names + [""] * width)[:width], start, text, worded, decimal)
 
 
 def _uncommented(text: str) -> str:
     """Where a spreadsheet has quoted each name, the mark is inside the first one's quotes."""
     return COMMENT.sub('"' if re.match(r'\s*"[^"]*"[,;|\s]+"', text) else "", text, 1)
-
-
-def _is_word(cell: str) -> bool:
-    return not (cells.is_value(cell) or cells.is_missing(cell))
 
 
 def _fit(sample: list[str], delimiter: str) -> float:

@@ -19,6 +19,8 @@ _MATRIX = re.compile(r"((?:\S+ ){2,3}?)(\d{1,4}) (\d{1,4}) \(([^()]*)\)\s*")
 
 
 def read_dumper(folder: Path) -> Recording:
+    import pandas as pd
+
     info, text = read_text(folder / "info.log", 1 << 24), read_text(folder / "data.log", MAX_BYTES)
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     # Words in square brackets, such as [ok], are status flags and not values.
@@ -28,37 +30,30 @@ def read_dumper(folder: Path) -> Recording:
     # An unstamped source logs a zero for the sender's time, and then the receiver's.
     unstamped = rows[0][1] == "0.000000" and bool(re.search(r"Stamp: *tx", info))
     first = 3 if unstamped or "tx+rx" in info else 2
-    widths = Counter(len(row) for row in rows if len(row) > first)
-    if not widths:
+    if not (widths := Counter(len(row) for row in rows if len(row) > first)):
         raise EvokmError(f"{folder / 'data.log'} holds only empty Bottles")
     width, count = widths.most_common(1)[0]
+    broken = {n: "is an empty Bottle" for n, row in enumerate(rows) if len(row) <= first}
     if 2 * count <= widths.total():  # a port of events, whose Bottles have no one length
         check_cells(str(folder), len(rows) * (width := max(widths)))
-        rows = [row + [""] * (width - len(row)) * (len(row) > first) for row in rows]
-    broken = {
-        index: "is an empty Bottle"
-        if len(row) <= first
-        else f"does not have {width - first} values"
-        for index, row in enumerate(rows)
-        if len(row) != width
-    }
+    else:
+        unlike = f"does not have {width - first} values"
+        broken = {n: unlike for n, row in enumerate(rows) if len(row) != width} | broken
     if not text.endswith("\n"):  # the dumper ends every row that it finishes
         broken[len(rows) - 1] = "is cut short"
-    columns = list(
-        zip(*([""] * width if i in broken else r for i, r in enumerate(rows)), strict=True)
-    )
-    values = np.array([_numbers(column) for column in columns]).T
+    usable = ([] if n in broken else row for n, row in enumerate(rows))
+    table = pd.DataFrame([row + [""] * (width - len(row)) for row in usable], dtype=object)
+    values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
     words = {
-        place - first: ["" if cells.is_missing(cell) else cell.strip('"') for cell in column]
-        for place, column in enumerate(columns)
+        place - first: ["" if cells.is_missing(c) else c.strip('"') for c in column]
+        for place, column in table.items()
         if place >= first and np.isnan(values[:, place]).all()
     }
     port = re.search(r"\] (\S+) \[connected", info)
     time, places = values[:, 2 if unstamped else 1], np.array([number for number, _ in lines])
     signals = Signals([""] * (width - first), values[:, first:], time, None, places, words, broken)
-    return Recording(
-        str(folder), "yarpdatadumper log" + (f" of {port[1]}" if port else ""), [signals]
-    )
+    kind = "yarpdatadumper log" + (f" of {port[1]}" if port else "")
+    return Recording(str(folder), kind, [signals])
 
 
 def _plain(line: str) -> str:
@@ -67,10 +62,3 @@ def _plain(line: str) -> str:
     if matrix and len(matrix[4].split()) == int(matrix[2]) * int(matrix[3]):
         return matrix[1] + matrix[4]
     return _INVALID.sub(lambda found: " nan" * len(found[1].split()), line)
-
-
-def _numbers(column: tuple[str, ...]) -> list[float]:
-    try:
-        return [float(cell or "nan") for cell in column]
-    except ValueError:
-        return cells.numbers(column, ".")

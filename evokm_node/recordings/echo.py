@@ -11,21 +11,18 @@ from evokm_node.errors import EvokmError
 from evokm_node.recordings.messages import Messages
 from evokm_node.recordings.recording import MAX_DEPTH, Options, Recording
 
-_LOADER: Any = getattr(
-    yaml, "CBaseLoader", yaml.BaseLoader
-)  # all text: YAML takes 1e-05 for a word
+# It reads all values as text, because YAML takes 1e-05 for a word.
+_LOADER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 # `ros2 topic echo` prints this among the messages, with --csv too, and ends its last line with ---.
-_LOST = re.compile(
-    r"A message was lost!!!\s+total count change: ?(\d+)\s+total count: ?\d+(?:---)?"
-)
+_LOST = r"A message was lost!!!\s+total count change: ?(\d+)\s+total count: ?\d+(?:---)?"
 
 
 def without_losses(text: str) -> tuple[str, list[str]]:
     """The text with empty lines for echo's reports of lost messages, and a note of them."""
-    if not (counts := _LOST.findall(text)):
+    if not (counts := re.findall(_LOST, text)):
         return text, []
     note = f"echo reported {sum(map(int, counts))} lost messages"
-    return _LOST.sub(lambda found: "\n" * found[0].count("\n"), text), [note]
+    return re.sub(_LOST, lambda found: "\n" * found[0].count("\n"), text), [note]
 
 
 def is_echo(text: str) -> bool:
@@ -50,9 +47,8 @@ def read_echo(source: str, text: str, options: Options) -> Recording:
         cut = cut or "'...'" in document
         options.progress(number, len(documents))
     recording = messages.recording("messages as echo prints them", options.publisher)
-    recording.notes += [f"left out {spoilt} messages that are cut short or malformed"] * bool(
-        spoilt
-    )
+    if spoilt:
+        recording.notes.append(f"left out {spoilt} messages that are cut short or malformed")
     recording.notes += ["long arrays are cut short: give `ros2 topic echo` --full-length"] * cut
     return recording
 

@@ -8,9 +8,8 @@ from collections import Counter
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.recordings.messages import JOINT_FIELDS
 from evokm_node.recordings.recording import Recording, Signals, check_cells
-
-_FIELDS = ("position", "velocity", "effort")
 
 
 def match_by_name(recording: Recording) -> None:
@@ -22,10 +21,7 @@ def match_by_name(recording: Recording) -> None:
     if not (found := _layout(recording)):
         return
     first, count, starts = found
-    fields, columns = (
-        [*starts],
-        [start + joint for start in starts.values() for joint in range(count)],
-    )
+    fields, columns = [*starts], [at + joint for at in starts.values() for joint in range(count)]
     keys = [*zip(*(table.text[first + joint] for joint in range(count)), strict=True)]
     orders = Counter(key for key in keys if all(key))
     sets = Counter(frozenset(key) for key in keys if all(key))
@@ -63,7 +59,7 @@ def _layout(recording: Recording) -> tuple[int, int, dict[str, int]] | None:
     table: Signals = recording.parts[0]
     if "field.name0" in table.names:
         first, count = table.names.index("field.name0"), len(_run(table.names, "name"))
-        runs = {field: _run(table.names, field) for field in _FIELDS}
+        runs = {field: _run(table.names, field) for field in JOINT_FIELDS}
         fields = {field: own[0] for field, own in runs.items() if len(own) == count}
     elif not any(table.names) and recording.time_columns and table.text:
         first, least = max(table.text), recording.time_columns[0] + 3  # after the stamp and frame
@@ -87,9 +83,9 @@ def _run(names: list[str], field: str) -> range:
 
 def _unnamed_fields(blank: Array, start: int, count: int) -> dict[str, int]:
     """`ros2 topic echo --csv` prints an empty field as one blank cell, which a row's end loses."""
-    for filled in itertools.product((False, True), repeat=len(_FIELDS)):
+    for filled in itertools.product((False, True), repeat=len(JOINT_FIELDS)):
         *firsts, end = itertools.accumulate((count if own else 1 for own in filled), initial=start)
-        fields = {f: first for f, first, own in zip(_FIELDS, firsts, filled, strict=True) if own}
+        fields = dict(itertools.compress(zip(JOINT_FIELDS, firsts, strict=True), filled))
         fits = fields and max(fields.values()) + count <= len(blank) <= end
         if fits and all(blank[c : c + 1].all() for c in set(firsts) - set(fields.values())):
             return fields

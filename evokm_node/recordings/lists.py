@@ -48,6 +48,8 @@ def _shapes(path: str, value: Any, depth: int) -> Iterator[tuple[str, tuple[int,
 def stacked(items: list[Any], depth: int = 0) -> Any:
     """The items' tree with a row for each. That of an item which lacks a value is NaN."""
     items = [*map(plain, items)]
+    if depth < MAX_DEPTH:  # such as a struct for each joint, within the struct of each sample
+        items = [stacked(item, depth + 1) if isinstance(item, list) else item for item in items]
     if depth < MAX_DEPTH and any(isinstance(item, dict) for item in items):
         maps = [item if isinstance(item, dict) else {} for item in items]
         keys = dict.fromkeys(key for own in maps for key in own)
@@ -55,7 +57,7 @@ def stacked(items: list[Any], depth: int = 0) -> Any:
     if unread := [item for item in items if isinstance(item, Unread)]:
         return unread[0]
     if any(isinstance(item, dict | list) or hasattr(item, "toarray") for item in items):
-        return Unread("lists within a list")
+        return Unread("a list that is too deep, or sparse")
     rows = {n: np.ravel(own) for n, own in enumerate(items) if own is not None and np.size(own)}
     if len({row.size for row in rows.values()}) != 1:
         return Unread("arrays of unequal sizes") if rows else None

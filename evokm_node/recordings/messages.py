@@ -6,7 +6,7 @@ A column is a numeric field, named by its path. Joints go by their names, and tr
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +18,7 @@ from evokm_node.recordings.recording import Recording, Signals, check_cells
 
 MAX_ARRAY = 1024  # longer fields are images and scans
 JOINT_FIELDS = ("position", "velocity", "effort")
+_YAML_WORDS = {"true": "1", "false": "0", ".nan": "nan", ".inf": "inf", "-.inf": "-inf"}
 
 
 def as_map(value: Any) -> dict[str, Any] | None:
@@ -61,13 +62,8 @@ def _number(value: Any) -> float | None:
     """`echo` gives every value as text."""
     if not isinstance(value, str):
         return float(value)
-    word = value.lower()
     try:
-        return float(
-            {"true": "1", "false": "0", ".nan": "nan", ".inf": "inf", "-.inf": "-inf"}.get(
-                word, word
-            )
-        )
+        return float(_YAML_WORDS.get(value.lower(), value))
     except ValueError:
         return None
 
@@ -97,21 +93,17 @@ class _Stream:
 class Messages:
     def __init__(self, source: str) -> None:
         self._source, self._skipped, self._cells = source, set[str](), 0
-        self._streams: dict[tuple[str, tuple[str, ...], bool], _Stream] = {}
+        self._streams: dict[tuple[str, tuple[str, ...], bool], _Stream] = defaultdict(_Stream)
         self._times: list[tuple[float, float]] = []
 
     def add(self, message: Any, received: float = np.nan) -> None:
         fields, (stamp, frame) = dict(numbers("", message, self._skipped)), _header(message)
-        stream = self._streams.setdefault(
-            (frame, tuple(fields), not any(fields.values())), _Stream()
-        )
+        stream = self._streams[frame, tuple(fields), not any(fields.values())]
         stream.rows.append(len(self._times))
         stream.values.append(tuple(fields.values()))
         self._times.append((stamp or np.nan, received))
         self._cells += len(fields)
-        check_cells(
-            self._source, 4 * self._cells
-        )  # as Python's floats, which take four times the room
+        check_cells(self._source, 4 * self._cells)  # Python's floats take four times the room
 
     def recording(self, format: str, publisher: int | None) -> Recording:
         notes = [f"left out {path}, which has over {MAX_ARRAY} items" for path in self._skipped]
@@ -129,20 +121,14 @@ class Messages:
         if not names:
             raise EvokmError(f"{self._source} has no numeric fields")
         check_cells(self._source, len(self._times) * len(names))
-        places, values = (
-            dict(zip(names, range(len(names)), strict=True)),
-            np.full((len(self._times), len(names)), np.nan),
-        )
+        places = {name: place for place, name in enumerate(names)}
+        values = np.full((len(self._times), len(names)), np.nan)
         for key, stream in streams.items():
             values[np.ix_(stream.rows, [places[name] for name in titles[key]])] = stream.values
         left = (row for key, own in self._streams.items() if key not in streams for row in own.rows)
         broken = dict.fromkeys(left, "is another publisher's")
-        return Recording(
-            self._source,
-            format,
-            [Signals([*names], values, self._stamps(notes), broken=broken)],
-            notes,
-        )
+        table = Signals([*names], values, self._stamps(notes), broken=broken)
+        return Recording(self._source, format, [table], notes)
 
     def _chosen(self, publisher: int | None, notes: list[str]) -> dict[Any, _Stream]:
         """Streams that take turns with the same fields are rivals. One of zeros is no robot's."""
@@ -158,17 +144,10 @@ class Messages:
         rivals = [streams[0], *(r for r in rivals if turns[r[0]] > max(2, len(r[1].rows) / 10))]
         if publisher and publisher > len(rivals):
             raise EvokmError(f"--publisher counts from 1 to {len(rivals)} in {self._source}")
-        dropped = [
-            k
-            for n, (k, _) in enumerate(rivals, 1)
-            if (n != publisher if publisher else k[2] and n > 1)
-        ]
+        numbered = enumerate((key for key, _ in rivals), 1)
+        dropped = [key for n, key in numbered if n != (publisher or 1) and (publisher or key[2])]
         for number, (key, own) in enumerate(rivals[1:] if not publisher else (), 2):
-            fate = (
-                "of zeros, which are left out"
-                if key[2]
-                else "with the same fields, which are mixed in"
-            )
+            fate = "of zeros, which are left out" if key[2] else "alike, which are mixed in"
             notes.append(
                 f"a second publisher seems to have sent {len(own.rows)} messages {fate}: "
                 f"--publisher 1 takes only the others, and --publisher {number} only these"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import re
 from pathlib import Path
@@ -67,16 +68,21 @@ def _open(path: Path, options: Options) -> Recording:
         raise EvokmError(f"{path} is a folder, but no yarpdatadumper log or ROS 2 bag{hint}")
     if suffix in containers.SUFFIXES:
         return trees.read_tree(str(path), suffix[1:], containers.load(path), options)
-    if suffix in (".xlsx", ".xls", ".ods", ".zip"):
-        raise EvokmError(f"cannot read {suffix} files: save or unpack {path} as CSV")
+    if suffix in containers.WORKBOOKS:
+        return tables.read_table(str(path), containers.load(path, options.sheet), options)
+    if suffix == ".zip":
+        raise EvokmError(f"cannot read {suffix} files: unpack {path}")
+    if tables.LONGEST < path.stat().st_size <= MAX_BYTES and suffix != ".gz":
+        with open(path, encoding="utf-8-sig") as file, contextlib.suppress(UnicodeError):
+            if whole := tables.read_regular(path, "".join(file.readlines(tables.HEAD)), options):
+                return whole
     text = read_text(path, MAX_BYTES)
     if re.match(r"# Created by Octave", text) and text.count("\n# name:") > 1:
         raise EvokmError(f"{path} is in Octave's text format: save it with the option -v7")
     if libsvm.is_libsvm(text):
         return libsvm.read_libsvm(str(path), text)
     text, notes = echo.without_losses(text)
-    recording = (echo.read_echo if echo.is_echo(text) else tables.read_table)(
-        str(path), text, options
-    )
+    reading = echo.read_echo if echo.is_echo(text) else tables.read_table
+    recording = reading(str(path), text, options)
     recording.notes += notes
     return recording

@@ -35,6 +35,7 @@ class Options:
     header: str | None = None  # "yes" or "no"
     time: str | None = None
     topic: str | None = None
+    sheet: str | None = None
     rate: float | None = None
     transpose: bool = False
     trials: bool = False
@@ -216,20 +217,25 @@ class Recording:
         for part in self.parts:
             if part.time is None:
                 self._own_time(part, first)
-            steps = (
-                np.diff(part.time[np.isfinite(part.time)]) if part.time is not None else np.ones(1)
-            )
-            coarse = (steps == 0).sum() > 0.8 * len(steps) and np.isfinite(part.values).mean() > 0.5
-            if rate and (part.time is None or coarse):
-                part.time = np.arange(len(part)) / rate
-            elif coarse:
-                self.notes.append(
-                    "most rows share their stamp with others: --rate stamps them anew"
-                )
+            self._check_rate(part, rate)
             named = [c for c, name in enumerate(part.names) if _fold(name) in _TRIAL_NAMES]
             if part.trial is None and named:
                 self._own_trials(part, named[0])
             first += len(part.names)
+
+    def _check_rate(self, part: Signals, rate: float | None) -> None:
+        """A given rate holds. Stamps that agree with it stay, since they also show the gaps."""
+        steps = np.empty(0) if part.time is None else np.diff(part.time[np.isfinite(part.time)])
+        if len(steps) and (self.parts[1:] or np.isfinite(part.values[:1000]).mean() <= 0.5):
+            return  # several streams, each with a rate of its own
+        coarse = (steps == 0).sum() > 0.8 * len(steps)
+        if rate and not (len(steps) and 0.8 < np.median(steps) * rate < 1.25):
+            self.notes += ["its stamps disagree with --rate, which holds"] * bool(len(steps))
+            part.time = np.arange(len(part)) / rate
+        elif coarse:
+            self.notes.append("most rows share their stamp with others: --rate stamps them anew")
+        elif not rate and len(steps) > 9 and (steps == 1).mean() > 0.99:
+            self.notes.append("its clock may only count the rows: if so, give --rate")
 
     def seconds(self, columns: list[int]) -> Array | None:
         """The times in one column, or in those of seconds and nanoseconds, if they hold any."""

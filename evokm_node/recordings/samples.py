@@ -91,6 +91,11 @@ def side(recording: Recording, columns: list[int], table: Signals, prefix: str) 
         bad = np.flatnonzero(~(np.abs(own) <= MAX_VALUE)).tolist()
         if len(bad) == len(own):
             raise EvokmError(f"{recording.source}: {recording.title(column)} holds no numbers")
+        if 0 < np.abs(np.delete(own, bad)).max() < 1 / MAX_VALUE:
+            raise EvokmError(
+                f"{recording.source}: {recording.title(column)} holds only values below "
+                f"{1 / MAX_VALUE:g}, as when a driver sends memory that it never filled"
+            )
         for row in bad:
             kind = "text where a number belongs" if text and text[row] else "a missing value"
             faults.setdefault(
@@ -218,11 +223,7 @@ def _paired(x: Side, y: Side, result: Samples) -> tuple[Array, Array]:
         for places in groups.values():
             rows = np.flatnonzero(present[:, places].all(1))
             slots = tuple(first + place for place in places)
-            own = (
-                trials[rows].tolist(),
-                stamps[rows].tolist(),
-                part.values[rows][:, places].tolist(),
-            )
+            own = [each[rows].tolist() for each in (trials, stamps, part.values[:, places])]
             streams += [(trial, t, slots, row) for trial, t, row in zip(*own, strict=True)]
             clock += len(rows) * (len(x.names) in slots)
     channels, paired, gaps = [Channel(name) for name in x.names + y.names], list[Any](), 0

@@ -184,9 +184,7 @@ def _name_columns(
     """Names the table's columns after their files where need be, and returns those that count."""
     own = [[c for c in range(len(f.names)) if c not in f.time_columns] for f in files]
     said = [[name or f.aliases.get(c, "") for c, name in enumerate(f.names)] for f in files]
-    seen = Counter(
-        name for names, cs in zip(said, own, strict=True) for name in {names[c] for c in cs}
-    )
+    seen = Counter(name for n, names in enumerate(said) for name in {names[c] for c in own[n]})
     labels = stems.labels(paths, [len(columns) for columns in own])
     starts, kept = [0, *itertools.accumulate(len(file.names) for file in files)], list[int]()
     for n, file in enumerate(files):

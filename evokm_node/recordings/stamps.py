@@ -17,7 +17,9 @@ _UNIT = rf"[\s_/]*[\[(]?({'|'.join(_UNITS)})[\])]?"
 _TIME = re.compile(
     rf"t|(?:__)?(?:time|times|timestamps?|time[ _]stamp|stamps?)(?:{_UNIT})?|t(?=[\s_\[(/]){_UNIT}"
 )
+_NAMED_UNIT = re.compile(rf"(?:^|[\s_/\[(]|time|stamp)({'|'.join(_UNITS)})[\])]?$")
 _WHOLE, _FRACTION = re.compile(r"(.*[._/ ])?secs?"), re.compile(r"(.*[._/ ])?(nanosecs?|nsecs?)")
+_ISO = r"^(\d{4}-\d\d-\d\d|\d{8})(?:[T _-]?(\d\d:?\d\d[\d:.,]*)\s?([-+]\d\d(?::?\d\d)?)?)?"
 _DAY = 86400.0
 
 
@@ -69,18 +71,18 @@ def is_rostopic(names: Sequence[str], name: str, stamps: Array) -> bool:
 def seconds(stamps: Array, name: str) -> Array:
     """Unix time gives its unit away by its size. Otherwise the name may have one."""
     size = np.median(np.abs(np.append(stamps[~np.isnan(stamps)], 0)))
-    if unit := re.search(
-        rf"(?:^|[\s_/\[(]|time|stamp)({'|'.join(_UNITS)})[\])]?$", name.casefold()
-    ):
+    if unit := _NAMED_UNIT.search(name.casefold()):
         return np.asarray(stamps / (1 / _UNITS[unit[1]]))
-    return np.asarray(
-        stamps / (1e9 if size > 1e17 else 1e6 if size > 1e14 else 1e3 if size > 1e11 else 1)
-    )
+    for shift in (1, 1000):  # 20240305090000, or with milliseconds after that
+        if 1.97e13 < size / shift < 2.1e13:
+            whole, part = np.divmod(stamps, shift)
+            return np.asarray(_dates([f"{stamp:.0f}" for stamp in whole]) + part / shift)
+    return stamps / (1e9 if size > 1e17 else 1e6 if size > 1e14 else 1e3 if size > 1e11 else 1)
 
 
 def written(cells: Sequence[str]) -> Array:
     """Seconds for ISO dates. Of other dates only the clock time counts, on past midnight."""
-    dates = np.array([_date(cell) for cell in cells])
+    dates = _dates(cells)
     if np.isfinite(dates).any():
         return dates
     clock = np.array([_clock(cell) for cell in cells])
@@ -89,13 +91,14 @@ def written(cells: Sequence[str]) -> Array:
     return clock
 
 
-def _date(cell: str) -> float:
-    found = re.match(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d{1,6})?)?)?", cell)
-    try:
-        moment = np.datetime64(found[0].replace(",", "."), "us") if found else None
-    except ValueError:
-        return np.nan
-    return np.nan if moment is None else float(moment.astype(np.int64)) / 1e6
+def _dates(cells: Sequence[str]) -> Array:
+    """Unix time for ISO 8601, with or without its separators. A date with no offset is in UTC."""
+    import pandas as pd
+
+    found = pd.Series(cells, dtype=object).str.extract(_ISO).fillna("")
+    iso = (found[0] + "T" + found[1] + found[2]).str.replace(",", ".").str.rstrip("T")
+    dates = pd.to_datetime(iso, format="ISO8601", utc=True, errors="coerce")
+    return np.array((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds())
 
 
 def _clock(cell: str) -> float:

@@ -15,6 +15,8 @@ from evokm_node.recordings import lists, stamps
 from evokm_node.recordings.containers import Unread, plain
 from evokm_node.recordings.recording import MAX_DEPTH, Options, Recording, Signals, check_cells
 
+_NUMBERED = re.compile(r"((?:demo|episode|traj|trajectory|trial|run|rollout)[_-]?)(\d+)", re.I)
+
 
 @dataclass
 class _Leaf:
@@ -32,6 +34,7 @@ class _Reader:
     def __init__(self, source: str, options: Options) -> None:
         self._source, self._options, self._cells = source, options, 0
         self._notes: dict[str, None] = {}
+        self._note = self._notes.setdefault  # each is said once
 
     def recording(self, format: str, tree: Any) -> Recording:
         leaves = self._leaves("", tree, 0)
@@ -49,15 +52,13 @@ class _Reader:
             own = _signals(name, np.concatenate(trials))
             own.trial = np.repeat(range(len(trials)), lengths) if len(trials) > 1 else None
             if leaf.clock:
-                time = np.concatenate([np.ravel(t) for t in leaves[leaf.clock].trials]).astype(
-                    float
-                )
+                time = np.concatenate(leaves[leaf.clock].trials, axis=None, dtype=float)
                 own.time = stamps.seconds(time, leaf.clock)
             _extend(parts.setdefault((lengths, own.time is None or own.time.tobytes()), own), own)
         if not parts:
             raise EvokmError("; ".join([f"{self._source} holds no usable array", *self._notes]))
         if trial := max(0 if p.trial is None else p.trial[-1] for p in parts.values()):
-            self._notes[f"it holds {trial + 1} trials"] = None
+            self._note(f"it holds {trial + 1} trials")
         return Recording(self._source, format, [*parts.values()], [*self._notes])
 
     def _leaves(self, path: str, value: Any, depth: int) -> dict[str, _Leaf]:
@@ -70,9 +71,8 @@ class _Reader:
         if isinstance(value, dict):
             value = {key: own for key, own in value.items() if not re.fullmatch("__.*__", key)}
             if (numbered := _numbered(value)) is None:
-                inner = (
-                    self._leaves(f"{path}.{k}".lstrip("."), v, depth + 1) for k, v in value.items()
-                )
+                named = {f"{path}.{key}".lstrip("."): own for key, own in value.items()}
+                inner = (self._leaves(name, own, depth + 1) for name, own in named.items())
                 return {name: leaf for own in inner for name, leaf in own.items()}
             return self._trials(path, numbered, depth) or self._listed(path, numbered, depth)
         if isinstance(value, list):
@@ -83,7 +83,7 @@ class _Reader:
             return {path: _Leaf(self._split(path, value))}
         if isinstance(value, Unread) or np.size(value) > 1:
             what = value if isinstance(value, Unread) else "no real numbers"
-            self._notes[f"left out {path}: {what}"] = None
+            self._note(f"left out {path}: {what}")
         return {}
 
     def _listed(self, path: str, items: list[Any], depth: int) -> dict[str, _Leaf]:
@@ -102,8 +102,14 @@ class _Reader:
                 for name, leaf in self._leaves(f"{path}[{number}]", item, depth + 1).items()
             }
         for name in {name for own in each for name in own} - set(shared):
-            self._notes[f"left out {name}, which not every trial has"] = None
-        return {name: _Leaf([t for own in each for t in own[name].trials]) for name in shared}
+            self._note(f"left out {name}, which not every trial has")
+        found = {name: [t for own in each for t in own[name].trials] for name in shared}
+        shapes = {array.shape for own in found.values() for array in own}
+        timed = self._options.trials or any(stamps.is_time(n.rpartition(".")[2]) for n in shared)
+        if not timed and len(shapes) == 1 == len(shapes.pop()) and len(items) > 1:
+            self._note(f"took the items of {path} for channels: --trials makes them trials")
+            return {name: _Leaf([np.column_stack(own)]) for name, own in found.items()}
+        return {name: _Leaf(own) for name, own in found.items()}
 
     def _split(self, name: str, array: Array) -> list[Array]:
         """An array of three axes may be trials, rows and channels."""
@@ -113,7 +119,7 @@ class _Reader:
             return [*array]
         if array.shape[0] >= array.shape[1] > lists.SHORT:
             said = f"took the first axis of {name or 'the array'} {array.shape} for its rows"
-            self._notes[f"{said}: if it counts trials, give --trials"] = None
+            self._note(f"{said}: if it counts trials, give --trials")
         return [array]
 
     def _find_clocks(self, leaves: dict[str, _Leaf]) -> None:
@@ -145,18 +151,14 @@ class _Reader:
             if self._options.transpose and array.ndim == 2:
                 array = array.T
             elif count in array.shape[1:] and len(array) != count:
-                self._notes[
-                    f"transposed {name or 'the array'}, whose shape is {trials[0].shape}"
-                ] = None
+                self._note(f"transposed {name or 'the array'}, whose shape is {trials[0].shape}")
                 array = np.moveaxis(array, array.shape.index(count), 0)
             elif len(array) != count and max(array.shape) < max(10, count / 100):
-                self._notes[
-                    f"left out {name}, whose shape {array.shape} does not have {count} rows"
-                ] = None
+                self._note(f"left out {name}, whose shape {array.shape} does not have {count} rows")
                 return None
             found.append(array.reshape(len(array), -1))
         if len({array.shape[1] for array in found}) > 1:
-            self._notes[f"left out {name}, whose trials have different shapes"] = None
+            self._note(f"left out {name}, whose trials have different shapes")
             return None
         return found
 
@@ -173,10 +175,7 @@ def _usual_rows(arrays: list[Array]) -> int:
 
 def _numbered(fields: dict[str, Any]) -> list[Any] | None:
     """Groups such as demo_0 and demo_1, in order."""
-    found = [
-        re.fullmatch(r"((?:demo|episode|traj|trajectory|trial|run|rollout)[_-]?)(\d+)", key, re.I)
-        for key in fields
-    ]
+    found = [*map(_NUMBERED.fullmatch, fields)]
     if len(found) < 2 or not all(found) or len({own[1] for own in found if own}) > 1:
         return None
     return [fields[own[0]] for own in sorted(filter(None, found), key=lambda own: int(own[2]))]

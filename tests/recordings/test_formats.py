@@ -1,5 +1,7 @@
 """One motion, saved in the ways that robot people save theirs."""
 
+import datetime
+import decimal
 import gzip
 import json
 import os
@@ -33,6 +35,7 @@ ROWS = [
     (1_700_000_000 + n // 20, n % 20 * 50_000_000, *map(float, (t, *q, *f)))
     for n, (t, q, f) in enumerate(zip(T, Q, F, strict=True))
 ]
+PLAIN = "{t},{a},{b},{f},{g}"
 ROSTOPIC = (
     "%time,field.name0,field.name1,field.position0,field.position1,field.effort0,field.effort1\n"
 )
@@ -307,29 +310,31 @@ def test_a_table_reads_the_same_in_chunks_as_cell_by_cell(seed, mark, worded):
     text = text.replace(".", ",") if mark == ";" else text
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tables, "HEAD", 400)
-        patch.setattr(tables, "CHUNK", 400)
+        patch.setattr(tables, "SHORTEST", 100)
         chunked = tables.read_table("t", text, Options()).parts[0]
-        patch.setattr(tables._Bulk, "read", lambda *_: False)
+        patch.setattr(blocks, "parse", lambda *_: None)
         plain = tables.read_table("t", text, Options()).parts[0]
     np.testing.assert_equal(vars(chunked), vars(plain))
 
 
+PAIR = Dialect(";", 2, ["", ""], 1, None, [], ".")
 NUMBERS = st.from_regex(r"[-+]?[0-9]{0,20}\.?[0-9]{0,20}([eE][-+]?[0-9]{1,3})?", fullmatch=True)
 
 
 @given(NUMBERS | st.floats(allow_nan=False).map("{:.6f}".format) | st.text("01.e-+x ", max_size=6))
 def test_a_block_gives_python_s_float_or_is_declined(cell):
-    block = blocks.parse(f"{cell},7", 1, Dialect(",", 2, ["", ""], 1, None), [], commas=False)
+    block = blocks.parse(f"{cell};7\n".encode(), PAIR)
     try:
-        wanted = [[float(cell), 7.0]]
+        wanted = [[float(cell or "nan"), 7.0]]
     except ValueError:
-        wanted = None
-    assert (block and block[0].tolist()) == wanted
+        assert block is None
+    else:
+        np.testing.assert_array_equal(block.to_numpy(), wanted)
 
 
 @pytest.mark.parametrize("cell", ["true", "false", "null", "[1]", "{}", "1];[2", "1,2", '"a"'])
 def test_json_that_is_no_number_is_declined(cell):
-    assert blocks.parse(f"{cell};7", 1, Dialect(";", 2, ["", ""], 1, None), [], False) is None
+    assert blocks.parse(f"1;7\n{cell};7\n".encode(), PAIR) is None
 
 
 @pytest.mark.slow
@@ -361,3 +366,87 @@ def test_a_small_file_that_unpacks_hugely_is_refused_in_little_memory(tmp_path, 
         [*EVOKM, "inspect", path], preexec_fn=capped, capture_output=True, timeout=60
     )
     assert done.returncode == 1 and (b"limit of" in done.stderr or b"nested over" in done.stderr)
+
+
+def test_a_large_regular_table_reads_as_a_small_one(tmp_path, monkeypatch):
+    for ending in ("", "2.0,1", "Total,1,2,3,4\n"):
+        (path := tmp_path / "a.csv").write_text('The 3" arm\n\nt,a,b,f,g\n' + lines(PLAIN) + ending)
+        small = read(path)
+        with monkeypatch.context() as patch:
+            patch.setattr(tables, "LONGEST", 100)
+            if not ending:
+                patch.delattr(tables, "read_table")
+            large = read(path)
+        np.testing.assert_equal(vars(large.parts[0]), vars(small.parts[0]))
+        assert large.notes == small.notes
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        ["20240305085955", "20240305090000", "20240305090005"],
+        ["20240305085955.25", "20240305090000.25", "20240305090005.25"],
+        ["20240305085955000", "20240305090000000", "20240305090005000"],
+        ["20240305_235955", "20240306_000000", "20240306_000005"],
+        ["2024-03-31T01:59:55+01:00", "2024-03-31T03:00:00+02:00", "2024-03-31T03:00:05+02:00"],
+        ["2024-03-31 00:59:55.5Z", "2024-03-31 03:00:00.5 +0200", "2024-03-31 01:00:05.5 UTC"],
+    ],
+)
+def test_dates_are_read_as_dates(tmp_path, stamps):
+    (path := tmp_path / "a.csv").write_text(
+        "Timestamp,q\n" + "".join(f"{s},1.25\n" for s in stamps)
+    )
+    np.testing.assert_allclose(np.diff(read(path).parts[0].time), 5, atol=1e-5)
+
+
+def test_a_clock_that_counts_rows_is_suspected_and_a_given_rate_holds(tmp_path):
+    (path := tmp_path / "a.csv").write_text("Time,a,b,f,g\n" + lines("{n},{a},{b},{f},{g}"))
+    assert "only count the rows" in read(path).notes[0]
+    check(samples(read(path, Options(rate=20)), "a,b", "f,g"))
+    path.write_text("Time,a,b,f,g\n" + lines(PLAIN))
+    check(samples(read(path, Options(rate=21)), "a,b", "f,g"))  # true stamps say more than a rate
+
+
+def test_a_column_of_denormal_numbers_is_refused(tmp_path):
+    (path := tmp_path / "a.csv").write_text("a,effort\n" + lines("{a},{f}e-310"))
+    with pytest.raises(EvokmError, match=r"column 2 \(effort\) holds only values below"):
+        samples(read(path), "a", "effort")
+
+
+def test_a_workbook_gives_its_sheet_of_numbers_or_asks_which(tmp_path):
+    from openpyxl import Workbook
+
+    book, start = Workbook(), datetime.datetime(2024, 3, 5, 9)
+    book.active.append(["Recorded in 2024"])
+    sheet = book.create_sheet("log")
+    for row in (["Arm log"], [], ["time", "a", "b", "f", "g"]):
+        sheet.append(row)
+    for _, _, t, a, b, f, g in ROWS:
+        sheet.append([start + datetime.timedelta(seconds=t), a, str(b), f, g])
+    book.save(path := tmp_path / "a.xlsx")
+    check(samples(read(path), "a,b", "f,g"))
+    book.copy_worksheet(sheet).title = "again"
+    book.save(path)
+    with pytest.raises(EvokmError, match="log, again: name one with --sheet"):
+        read(path)
+    check(samples(read(path, Options(sheet="again")), "a,b", "f,g"))
+
+
+def test_matlab_structs_within_structs(tmp_path):
+    def structs(**fields):
+        return np.array([*zip(*fields.values(), strict=True)], [(key, object) for key in fields])
+
+    by_sample = structs(t=T, joint=[structs(q=q, f=f) for q, f in zip(Q, F, strict=True)])
+    for log in (by_sample, {"t": T, "joint": structs(q=Q.T, f=F.T)}):
+        scipy.io.savemat(tmp_path / "a.mat", {"log": log})
+        check(samples(read(tmp_path / "a.mat"), "log.joint.q", "log.joint.f"))
+
+
+def test_parquet_decimals(tmp_path):
+    import pyarrow
+    from pyarrow import parquet
+
+    columns = dict(zip("tabfg", np.column_stack([T, Q, F]).T, strict=True))
+    table = {key: [decimal.Decimal(f"{v:.4f}") for v in own] for key, own in columns.items()}
+    parquet.write_table(pyarrow.table(table), tmp_path / "a.parquet")
+    check(samples(read(tmp_path / "a.parquet"), "a,b", "f,g"))
