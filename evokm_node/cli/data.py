@@ -28,7 +28,9 @@ def recording(args: Namespace, path: Path, **changes: Any) -> Recording:
     delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(args.delimiter, args.delimiter)
     if delimiter is not None and len(delimiter) != 1:
         raise EvokmError(f"--delimiter is one character, tab or space, not {delimiter!r}")
-    rate = None if args.run == "replay:run" else getattr(args, "rate", None)  # there it is a pace
+    rate = (
+        None if args.run == "live.replay:run" else getattr(args, "rate", None)
+    )  # there it is a pace
     given = args.decimal, args.header, args.time, args.topic, args.sheet, rate
     with progress_bar(f"reading {path.name}") as show:
         options = Options(

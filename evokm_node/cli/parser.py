@@ -43,7 +43,7 @@ def build() -> ArgumentParser:
 
 def _running(commands: Any) -> None:
     p = command(
-        commands, "demo", "demo:run", "watch a simulated robot learn, recover and remember",
+        commands, "demo", "demos.demo:run", "watch a simulated robot learn, recover and remember",
         "demo", "demo --monitor", "demo --damage tool --json", "demo --arm",
     )  # fmt: skip
     add_robot(p, "slip", "tell of an unknown arm that explores, weighs parts, is bumped and wears")
@@ -52,26 +52,28 @@ def _running(commands: Any) -> None:
     add_json(p)
 
     p = command(
-        commands, "simulate", "simulate:run", "print a recording of the simulated robot, as CSV",
+        commands, "simulate", "demos.simulate:run",
+        "print a recording of the simulated robot, as CSV",
         "simulate > arm.csv", "simulate --start 60 --damage tool > tool.csv",
     )  # fmt: skip
     add_robot(p, None)
     p.add_argument("--seconds", type=count, default=60, help="at 50 rows each (default: 60)")
     p.add_argument("--start", type=natural, default=0, metavar="S", help="of the robot's time")
 
-    p = command(commands, "serve", "node:serve", "run a node", "serve configs/reaching.yaml")
+    p = command(commands, "serve", "live.node:serve", "run a node", "serve configs/reaching.yaml")
     p.add_argument("config", type=Path)
     p.add_argument("--check", action="store_true", help="only check the configuration")
 
     p = command(
-        commands, "ros", "ros:run", "bridge a node to ROS 2, in a Python that has rclpy",
+        commands, "ros", "live.ros:run", "bridge a node to ROS 2, in a Python that has rclpy",
         "ros configs/ros-arm.yaml", "ros arm.yaml --ros-args -r __ns:=/left -p use_sim_time:=true",
     )  # fmt: skip
     p.add_argument("config", type=Path)
     p.add_argument("--keys", type=Path, metavar="FILE", help="default: $EVOKM_KEYS, or the node's")
 
     p = command(
-        commands, "replay", "replay:run", "send recordings to a live node, and report its error",
+        commands, "replay", "live.replay:run",
+        "send recordings to a live node, and report its error",
         "replay arm.csv --inputs 2-5 --outputs 6-8",
         "replay arm/ --inputs 1-4 --targets head/ --outputs 1-3 --realtime",
     )  # fmt: skip
@@ -86,7 +88,9 @@ def _running(commands: Any) -> None:
     add_reading(p, "xy")
     add_network(p, 30.0)
 
-    p = command(commands, "monitor", "node:monitor", "serve a page that shows a node", "monitor")
+    p = command(
+        commands, "monitor", "live.node:monitor", "serve a page that shows a node", "monitor"
+    )
     p.add_argument("node", nargs="?", help="such as /robot; needless if there is only one")
     p.add_argument("--port", type=int, default=7680, help="on 127.0.0.1 (default: 7680; 0: any)")
     add_network(p)
@@ -94,7 +98,7 @@ def _running(commands: Any) -> None:
 
 def _offline(commands: Any) -> None:
     p = command(
-        commands, "tune", "tune:run", "find a model for a recording",
+        commands, "tune", "offline.tune:run", "find a model for a recording",
         "tune arm.csv --inputs 2-5 --outputs 6-8 --save arm.evokm",
         "tune ur.csv --time 1 --inputs 2-13 --derive 8-13 --outputs 14-19 --test other.csv",
         "tune arm.csv --inputs 'q*' --outputs fx,fy --test later.csv --plot pictures",
@@ -127,7 +131,8 @@ def _offline(commands: Any) -> None:
             )
 
     p = command(
-        commands, "predict", "predict:run", "print a model's predictions for a recording, as CSV",
+        commands, "predict", "offline.predict:run",
+        "print a model's predictions for a recording, as CSV",
         "predict arm.evokm later.csv --inputs 2-5 > predicted.csv",
     )  # fmt: skip
     p.add_argument("model", type=Path)
@@ -136,7 +141,7 @@ def _offline(commands: Any) -> None:
     add_rate(p)
 
     p = command(
-        commands, "compile", "compile:run", "write a model as C, for a real-time loop",
+        commands, "compile", "offline.compile:run", "write a model as C, for a real-time loop",
         "compile arm.evokm --name arm -o generated",
         "compile arm.evokm -o generated --clamp=-80:80,-40:40,-9:9 --fallback 0",
         "compile --follower -o generated",
@@ -150,7 +155,7 @@ def _offline(commands: Any) -> None:
     add("--follower", action="store_true", help="write the C++ headers that follow a live node")
 
     p = command(
-        commands, "body", "body:run", "describe the arm in a model, or write its URDF",
+        commands, "body", "offline.body:run", "describe the arm in a model, or write its URDF",
         "body arm.evokm", "body arm.evokm -o arm.urdf",
         "body ur.evokm --urdf factory.urdf --torque-scale 14,13,11,11,11,11 -o identified.urdf",
     )  # fmt: skip
@@ -166,7 +171,7 @@ def _offline(commands: Any) -> None:
     add_json(p)
 
     p = command(
-        commands, "inspect", "inspect:run", "show how a recording is understood",
+        commands, "inspect", "offline.inspect:run", "show how a recording is understood",
         "inspect arm.csv", "inspect my_bag --topic /joint_states",
     )  # fmt: skip
     p.add_argument("data", type=Path)
@@ -175,7 +180,8 @@ def _offline(commands: Any) -> None:
     add_rate(p)
 
     p = command(
-        commands, "init", "init:run", "print a configuration for a recording or for live ports",
+        commands, "init", "live.init:run",
+        "print a configuration for a recording or for live ports",
         "init arm.csv --inputs 2-5 --outputs 6-8 > robot.yaml",
         "init --input-port /arm/state:o --target-port /head/state:o > robot.yaml",
         "init --topic /joint_states --inputs position,velocity --outputs effort > robot.yaml",
@@ -194,7 +200,7 @@ def _offline(commands: Any) -> None:
     add_network(p)
 
     p = command(
-        commands, "record", "record:run", "save what ports publish, as CSV that replay reads",
+        commands, "record", "live.record:run", "save what ports publish, as CSV that replay reads",
         "record /arm/state:o /head/state:o --output run.csv --seconds 60",
     )  # fmt: skip
     p.add_argument("ports", nargs="+", metavar="PORT")
@@ -205,19 +211,23 @@ def _offline(commands: Any) -> None:
 
 
 def _operating(commands: Any) -> None:
-    p = command(commands, "status", "node:status", "show every mapping's state", "status --json")
+    p = command(
+        commands, "status", "live.node:status", "show every mapping's state", "status --json"
+    )
     p.add_argument("node", nargs="?", help="such as /robot (default: all)")
     add_json(p)
     add_network(p)
 
-    p = command(commands, "retrain", "node:retrain", "start a search", "retrain reaching --wait")
+    p = command(
+        commands, "retrain", "live.node:retrain", "start a search", "retrain reaching --wait"
+    )
     p.add_argument("mapping", nargs="?", help=MAPPING)
     p.add_argument("--wait", action="store_true", help="show its progress and its outcome")
     add_json(p)
     add_network(p)
 
     p = command(
-        commands, "explore", "explore:run", "propose a motion or poses to learn from, as CSV",
+        commands, "explore", "live.explore:run", "propose a motion or poses to learn from, as CSV",
         "explore --model hand.evokm --poses 10 --limits=-2:2,-1:1,-1:1 --in-view",
         "explore reaching --x 60,10,0,45 --speed 60 --acceleration 200 > motion.csv",
         "explore --model arm.evokm --x 0,0 --limits=-2:2,-1:1 --speed 1,2 --acceleration 4",
@@ -240,7 +250,7 @@ def _operating(commands: Any) -> None:
     add_network(p)
 
     p = command(
-        commands, "control", "node:control",
+        commands, "control", "live.node:control",
         "pause, pin, roll back or reset; name contexts; show the history",
         "control pause", "control rollback reaching --to 3", "control history",
         "control contexts", "control context --name full", "control forget --context 2",
@@ -258,7 +268,7 @@ def _operating(commands: Any) -> None:
     add_network(p)
 
     p = command(
-        commands, "export", "transfer:export", "save a mapping's rows or its model",
+        commands, "export", "live.transfer:export", "save a mapping's rows or its model",
         "export reaching --rows rows.csv --model reaching.evokm",
         "export --state state/reaching --rows rows.csv",
     )  # fmt: skip
@@ -269,7 +279,8 @@ def _operating(commands: Any) -> None:
     add_network(p)
 
     p = command(
-        commands, "import", "transfer:import_", "give a live mapping exported rows, or a model",
+        commands, "import", "live.transfer:import_",
+        "give a live mapping exported rows, or a model",
         "import reaching --model arm.evokm", "import reaching --rows rows.csv",
     )  # fmt: skip
     p.add_argument("mapping", nargs="?", help=MAPPING)
@@ -278,14 +289,14 @@ def _operating(commands: Any) -> None:
     add_network(p, 30.0)
 
     p = command(
-        commands, "keys", "port:keys", "make CURVE keys; the node's is made with the first",
+        commands, "keys", "live.port:keys", "make CURVE keys; the node's is made with the first",
         "keys keys operator", "keys keys controller --read-only",
     )  # fmt: skip
     p.add_argument("folder", type=Path)
     p.add_argument("names", nargs="*", metavar="NAME")
     p.add_argument("--read-only", action="store_true", help="these may only predict and read")
 
-    p = command(commands, "names", "port:names", "run the name server alone", "names")
+    p = command(commands, "names", "live.port:names", "run the name server alone", "names")
     p.add_argument("--file", type=Path, help="keep the connections here over a restart")
     add_network(p)
 
@@ -295,7 +306,7 @@ def _ports(commands: Any) -> None:
     verbs = port.add_subparsers(title="verbs", metavar="VERB", required=True)
 
     def verb(name: str, summary: str, example: str, *names: str, timeout: float = 5.0) -> Any:
-        p = command(verbs, name, f"port:{name}_", summary, f"port {name} {example}".strip())
+        p = command(verbs, name, f"live.port:{name}_", summary, f"port {name} {example}".strip())
         for argument in names:
             p.add_argument(argument)
         add_network(p, timeout)

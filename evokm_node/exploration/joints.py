@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.body.export.survey import Survey
 from evokm_node.body.motion import given_roles, seen_roles
 from evokm_node.errors import EvokmError
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.machines.coding import Channel, numbered
-from evokm_node.machines.handover.survey import Survey
 from evokm_node.machines.model import Model
 
 Range = tuple[float, float] | None

@@ -12,14 +12,14 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.body import drive
 from evokm_node.body.dynamics import LENGTH
+from evokm_node.body.mechanics import friction_places
+from evokm_node.body.tool import Tool
 from evokm_node.kernels.drives import Drive
 from evokm_node.kinematics.moves import Part
 from evokm_node.learning.constants import MEMORY
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.kinematic import KinematicMachine
-from evokm_node.machines.mechanics import friction_places
 from evokm_node.machines.model import Model
-from evokm_node.machines.tool import Tool
 
 RIGID = 0.01  # a payload's `scale` where the links' lengths are right, and it adds no friction
 ALIKE = 0.1  # of a change in all joints' friction: by so much does one joint's share differ

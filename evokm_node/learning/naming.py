@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from evokm_node.body.tool import Tool
 from evokm_node.errors import EvokmError, check
 from evokm_node.learning.archive import Label
 from evokm_node.learning.changes import RIGID, Cause, Change
@@ -15,7 +16,6 @@ from evokm_node.learning.knowledge import Context, Knowledge
 from evokm_node.learning.pipeline import SamplePipeline
 from evokm_node.learning.rows import TIME
 from evokm_node.learning.switch import LATENCY, Switch
-from evokm_node.machines.tool import Tool
 
 AHEAD = 60.0  # seconds by which a switch may be announced before its time
 NAMED = 100  # the most contexts with a name

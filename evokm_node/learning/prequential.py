@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.body.tool import Tool
 from evokm_node.learning.constants import NORMAL
 from evokm_node.learning.diagnosis.frames import Frames
 from evokm_node.learning.diagnosis.noise import Scored, medians
@@ -16,7 +17,6 @@ from evokm_node.learning.events import Errors
 from evokm_node.learning.rows import NUMBER, TIME, Layout, stamp
 from evokm_node.machines.coding import Coding, difference
 from evokm_node.machines.model import Model
-from evokm_node.machines.tool import Tool
 
 RECENT = 200  # rows whose error the status reports
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from evokm_node import regression, robust
 from evokm_node.arrays import Array, spaced, squares
+from evokm_node.body.tuning.body_fit import prior
 from evokm_node.cholesky import finite, inverse_factor_anyway
 from evokm_node.learning.archive import Blocks, Label
 from evokm_node.learning.changes import MOVES, RIGID, Cause, Change, Term, has_term, with_readings
@@ -22,7 +23,6 @@ from evokm_node.learning.geometry import Geometry
 from evokm_node.learning.rows import TIME, Layout
 from evokm_node.machines.head import Head
 from evokm_node.machines.model import Model, extent
-from evokm_node.tuning.arm.body_fit import prior
 from evokm_node.tuning.tuner import with_sample
 
 BIAS = 10.0  # times a weight's prior deviation: that of the bias, which is to be all but free

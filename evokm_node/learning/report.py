@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from evokm_node.body.tool import Tool
 from evokm_node.learning.events import Trouble
 from evokm_node.learning.knowledge import NO_LOAD, Context, Knowledge
 from evokm_node.learning.pipeline import SamplePipeline
 from evokm_node.learning.prequential import RECENT
-from evokm_node.machines.tool import Tool
 
 
 def status(pipeline: SamplePipeline) -> dict[str, Any]:

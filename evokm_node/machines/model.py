@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evokm_node.arrays import Array
+from evokm_node.body.mechanics import Mechanics, Terms
 from evokm_node.errors import EvokmError
 from evokm_node.kinematics import wording
 from evokm_node.machines import coupling, inverse, model_file
@@ -23,7 +24,6 @@ from evokm_node.machines.guard import NO_GUARD, Guard
 from evokm_node.machines.inverse import Solution
 from evokm_node.machines.lowering import NoPlanError, lower
 from evokm_node.machines.lssvm import CHUNK
-from evokm_node.machines.mechanics import Mechanics, Terms
 from evokm_node.machines.restraint import Restraint, guessed_span
 from evokm_node.native.library import library
 from evokm_node.native.plan import Plan

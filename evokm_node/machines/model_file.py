@@ -46,7 +46,7 @@ class Contents:
     version: int = 0
     revision: int = 0
     pipeline: Pipeline = NO_PIPELINE  # how `inputs` come from the measured ones
-    doubt: float = 0.0  # an arm's factor in `noise[1]`: see tuning/arm/extrapolation.py
+    doubt: float = 0.0  # an arm's factor in `noise[1]`: see body/tuning/extrapolation.py
     span: Array | None = None  # (2, f): the least and the greatest targets learned from, if known
     sample: Array | None = None  # (n, input columns + f): some of its rows, encoded and in order
     stamps: Array | None = (

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from evokm_node.arrays import Array
+from evokm_node.body.tool import Tool
 from evokm_node.learning.constants import STEP
 from evokm_node.learning.containment import described
 from evokm_node.learning.learner import Learner
 from evokm_node.learning.prequential import Residuals
 from evokm_node.learning.retuning.jobs import Job, Outcome
-from evokm_node.machines.tool import Tool
 from evokm_node.node.config import ChannelConfig, MappingConfig
 from evokm_node.node.ingest.replies import Replies
 from evokm_node.node.ingest.requests import is_enabled, refusing

@@ -15,6 +15,7 @@ from evokm_node.recordings.recording import Options
 Line = tuple[int, str]  # its number from 1, and its text
 COMMENT = re.compile(r'\s*"?(#(?!N/A|[A-Z/0]+[!?])|%|//)+\s*')
 NAMES = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+_DATE = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.]+ ?(Z|UTC|[-+][\d:]+)?")
 _UNIT = re.compile(r"[\[(].*[\])]|-|°|%|(m?s|deg|rad|[mc]?m|m?a|v|nm?|kg|hz)(/s\S{0,2})?", re.I)
 
 
@@ -98,7 +99,7 @@ def _fit(sample: list[str], delimiter: str) -> float:
         for row in rows
         if len(row) == width or delimiter != " "
         for cell in row
-        if cells.is_value(cell)
+        if cells.is_value(cell) or _DATE.fullmatch(cell)
     )
     if delimiter == " ":
         joined = (any(re.search("[,;]", c) and not cells.is_value(c) for c in row) for row in rows)

@@ -14,6 +14,8 @@ from evokm_node.arrays import Array
 from evokm_node.body import conventions, urdf
 from evokm_node.body.individual import Individual
 from evokm_node.body.motion import Motion, given_roles, seen_roles
+from evokm_node.body.tuning.competition import Competition, Verdict
+from evokm_node.body.tuning.structures import Arm, Recipe
 from evokm_node.errors import SettingError
 from evokm_node.features import findings, signals
 from evokm_node.features.pipeline import Pipeline
@@ -22,8 +24,6 @@ from evokm_node.kernels.physics import Chain
 from evokm_node.kernels.text import parse_kernel
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.model import Model
-from evokm_node.tuning.arm.competition import Competition, Verdict
-from evokm_node.tuning.arm.structures import Arm, Recipe
 from evokm_node.tuning.fitness.folds import REPEATED, repeated_share
 from evokm_node.tuning.fitness.objective import Candidate, Score
 from evokm_node.tuning.fitness.problem import Problem

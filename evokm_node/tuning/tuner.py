@@ -14,13 +14,13 @@ from threadpoolctl import threadpool_limits
 
 from evokm_node.arrays import Array, spaced
 from evokm_node.body.motion import Motion, seen_roles
+from evokm_node.body.tuning.body_fit import body_priors, fit_body
+from evokm_node.body.tuning.extrapolation import cautious, doubt
 from evokm_node.features import validity
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.model import Model, extent
 from evokm_node.tuning import kinematic
-from evokm_node.tuning.arm.body_fit import body_priors, fit_body
-from evokm_node.tuning.arm.extrapolation import cautious, doubt
 from evokm_node.tuning.choice import Choice, Chooser
 from evokm_node.tuning.delay import Groups, further_delays
 from evokm_node.tuning.fitness.problem import Fit

@@ -12,13 +12,13 @@ from arms import Arm
 from evokm_node import EvokmError, Model, parse_kernel, tune
 from evokm_node.body.dynamics import LENGTH, Body, frames_along
 from evokm_node.body.motion import seen_roles
+from evokm_node.body.tuning.body_fit import body_priors, fit_body, prior
 from evokm_node.body.urdf import read_body
 from evokm_node.kernels.combined import terms, total
 from evokm_node.kernels.physics import Chain
 from evokm_node.machines import coupling
 from evokm_node.machines.model_file import decode, encode
 from evokm_node.simulation.robot import Robot
-from evokm_node.tuning.arm.body_fit import body_priors, fit_body, prior
 from evokm_node.tuning.fitness.problem import Problem
 from evokm_node.tuning.settings import Tuning
 from live import evokm

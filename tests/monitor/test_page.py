@@ -364,7 +364,8 @@ def test_a_node_that_is_down_is_explained_and_restarts_silent_without_its_sensor
 
 
 def test_the_demo_ends_recovered_and_its_robot_moves_on(look, spawn):
-    brief = "from evokm_node.cli import demo, main; demo.SECONDS = 20; main()"
+    brief = "from evokm_node.cli import main; from evokm_node.cli.demos import demo; "
+    brief += "demo.SECONDS = 20; main()"
     command = [sys.executable, "-c", brief, "demo", "--monitor", "--damage", "tool"]
     demo = spawn(command, stdout=subprocess.PIPE, env=os.environ | {"BROWSER": "true"})
     try:

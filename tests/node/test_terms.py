@@ -12,10 +12,10 @@ import pytest
 from arms import Arm
 from bodies import small_body
 from evokm_node import tune
+from evokm_node.body.mechanics import Terms
 from evokm_node.machines import model_file
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.guard import NO_GUARD
-from evokm_node.machines.mechanics import Terms
 from evokm_node.native.library import library
 from evokm_node.node.serving.blend import Blend, Guarded, Serving
 from evokm_ports import PortError

@@ -30,7 +30,7 @@ def pump(*networks, until_):
 
 
 def test_the_package_loads_no_numpy():
-    code = "import sys, evokm_ports.yarp.bridge, evokm_node.client, evokm_node.cli.port"
+    code = "import sys, evokm_ports.yarp.bridge, evokm_node.client, evokm_node.cli.live.port"
     code += "; print({'numpy', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

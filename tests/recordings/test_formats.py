@@ -393,9 +393,7 @@ def test_a_large_regular_table_reads_as_a_small_one(tmp_path, monkeypatch):
     ],
 )
 def test_dates_are_read_as_dates(tmp_path, stamps):
-    (path := tmp_path / "a.csv").write_text(
-        "Timestamp,q\n" + "".join(f"{s},1.25\n" for s in stamps)
-    )
+    (path := tmp_path / "a.csv").write_text("Timestamp,q\n" + "".join(f"{s},1\n" for s in stamps))
     np.testing.assert_allclose(np.diff(read(path).parts[0].time), 5, atol=1e-5)
 
 

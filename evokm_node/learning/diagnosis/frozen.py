@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.body.tool import joint_inputs
 from evokm_node.learning.constants import CALM, EVIDENCE, FLICKER, MIN_ROWS, NORMAL
 from evokm_node.learning.diagnosis.innovations import Innovations
 from evokm_node.learning.rows import VALUES, Layout
 from evokm_node.machines.model import Model
-from evokm_node.machines.tool import joint_inputs
 
 STEADY = 0.6  # of its last steps' mean: a joint that brakes has a smaller one among them
 TRAVEL = 0.04  # radians in each second, by which a position and its velocity must disagree

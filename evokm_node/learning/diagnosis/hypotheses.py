@@ -13,13 +13,13 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.body.dynamics import GRAVITY
+from evokm_node.body.tool import Tool, joint_inputs
 from evokm_node.kernels.atoms import Rbf
 from evokm_node.kinematics import moves
 from evokm_node.learning.changes import MOVES, RIGID, STATES, Cause, Change, Term
 from evokm_node.learning.constants import EVIDENCE, MARGIN, NORMAL
 from evokm_node.learning.diagnosis.frames import SCALES, Fit, Frames
 from evokm_node.machines.model import Model
-from evokm_node.machines.tool import Tool, joint_inputs
 
 SUSPECTS, MOST_INPUTS = 2, 32  # channels of a kind that get a closer look, and that get any
 TAILS = 1.0, 3.0, 8.0  # for an untested model, in new territory, and at the most: see `nothing`

@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from evokm_node.arrays import Array
+from evokm_node.body.tuning.loads import reshaped
 from evokm_node.errors import NumericalError
 from evokm_node.learning.archive import INHERITED, Label
 from evokm_node.learning.changes import Cause
@@ -19,7 +20,6 @@ from evokm_node.learning.rows import NUMBER, TIME
 from evokm_node.machines import coding
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.model import Model
-from evokm_node.tuning.loads import reshaped
 from evokm_node.tuning.preparation import with_classes
 from evokm_node.tuning.running.budget import Effort
 from evokm_node.tuning.running.driver import Progress

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.body.mechanics import Mechanics
 from evokm_node.errors import EvokmError
 from evokm_node.kernels.atoms import Gaussian, Linear, Poly, Rbf, Sigmoid
 from evokm_node.kernels.drives import Drive, Load
@@ -20,7 +21,6 @@ from evokm_node.machines.lowering.heads import Heads
 from evokm_node.machines.lowering.kinematic import Kinematics
 from evokm_node.machines.lowering.observer import observer
 from evokm_node.machines.lowering.terms import terms
-from evokm_node.machines.mechanics import Mechanics
 from evokm_node.machines.restraint import Restraint
 from evokm_node.native.plan import FORMAT, OUTPUT, Plan, PlanLayout
 from evokm_node.native.tape import Op, Tape, Vector

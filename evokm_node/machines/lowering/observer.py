@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from evokm_node.body.mechanics import Mechanics
 from evokm_node.kernels.physics import Chain
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.friction import opened
 from evokm_node.machines.lowering.features import moved, state
 from evokm_node.machines.lowering.heads import Heads
-from evokm_node.machines.mechanics import Mechanics
 from evokm_node.native.tape import Op, Vector
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from evokm_node.body.mechanics import Mechanics, friction_places
 from evokm_node.kernels.physics import Chain
 from evokm_node.machines.lowering.features import state, torques
 from evokm_node.machines.lowering.heads import Heads
-from evokm_node.machines.mechanics import Mechanics, friction_places
 from evokm_node.native.tape import Vector
 
 

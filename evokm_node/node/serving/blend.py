@@ -11,9 +11,9 @@ from functools import cached_property
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.body.mechanics import Terms
 from evokm_node.machines.guard import Guard, between
 from evokm_node.machines.lowering import NoPlanError
-from evokm_node.machines.mechanics import Terms
 from evokm_node.machines.model import FORWARD, Answer, Model
 from evokm_node.native.library import absence, library
 from evokm_node.native.plan import Plan

@@ -12,8 +12,8 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.body.dynamics import MAX_JOINTS
+from evokm_node.body.mechanics import NO_BODY
 from evokm_node.machines import inverse
-from evokm_node.machines.mechanics import NO_BODY
 from evokm_node.node.config import MappingConfig
 from evokm_node.node.ingest.requests import checked, flaw, is_batch, refusing
 from evokm_node.node.serving.blend import Blend, Serving

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evokm_node.body.tool import Tool
 from evokm_node.files.archive import Record
 from evokm_node.learning.adoption import rows_of
 from evokm_node.learning.archive import INHERITED
@@ -20,7 +21,6 @@ from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout, intervals
 from evokm_node.learning.versions import VERSIONS
 from evokm_node.machines import model_file
 from evokm_node.machines.model import Model
-from evokm_node.machines.tool import Tool
 from evokm_node.tuning.tuner import SAMPLE
 
 _COUNTS = (

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from evokm_node.cli import data, remote
+from evokm_node.cli.live.ros import needing_ros
 from evokm_node.cli.output import note
-from evokm_node.cli.ros import needing_ros
 from evokm_node.errors import EvokmError
 from evokm_node.features import servo
 from evokm_node.features.pipeline import KINDS

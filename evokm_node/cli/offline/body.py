@@ -5,12 +5,12 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import Any
 
-from evokm_node.cli import calibration
+from evokm_node.body.export import dynamic
+from evokm_node.body.export.description import describe, gains_differ
+from evokm_node.body.export.survey import Survey
+from evokm_node.cli.offline import calibration
 from evokm_node.cli.output import note, paragraph, print_json, print_table, vector
 from evokm_node.errors import EvokmError
-from evokm_node.machines.handover import export
-from evokm_node.machines.handover.description import describe, gains_differ
-from evokm_node.machines.handover.survey import Survey
 from evokm_node.machines.model import Model
 from evokm_node.tuning.settings import Tuning
 
@@ -38,9 +38,9 @@ def run(args: Namespace) -> None:
         print_json(describe(survey)) if args.json else _show(describe(survey))
         return
     if args.urdf:
-        written = export.edited_urdf(survey, args.urdf, args.urdf_joints)
+        written = dynamic.edited_urdf(survey, args.urdf, args.urdf_joints)
     else:
-        written = export.new_urdf(survey, args.model.stem)
+        written = dynamic.new_urdf(survey, args.model.stem)
     args.output.write_bytes(written.text)
     if args.json:
         facts = {key: value for key, value in written._asdict().items() if key != "text"}

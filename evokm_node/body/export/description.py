@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from evokm_node.body import conventions
+from evokm_node.body.export.survey import Estimate, Survey
 from evokm_node.body.individual import Individual
-from evokm_node.machines.handover.survey import Estimate, Survey
 
 STILL = {"turning": 0.2, "sliding": 0.02}  # radians and metres: less travel is hardly a move
 ASSUMED = (

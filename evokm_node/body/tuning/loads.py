@@ -7,13 +7,13 @@ import dataclasses
 import numpy as np
 
 from evokm_node.arrays import Array, spaced
+from evokm_node.body.export.survey import Survey
 from evokm_node.body.motion import Motion
-from evokm_node.machines.handover.survey import Survey
+from evokm_node.body.tuning.body_fit import body_priors, fit_body
+from evokm_node.body.tuning.extrapolation import cautious
+from evokm_node.body.tuning.geometry import individual_of, search_for
+from evokm_node.body.tuning.structures import Arm
 from evokm_node.machines.model import Model
-from evokm_node.tuning.arm.body_fit import body_priors, fit_body
-from evokm_node.tuning.arm.extrapolation import cautious
-from evokm_node.tuning.arm.geometry import individual_of, search_for
-from evokm_node.tuning.arm.structures import Arm
 from evokm_node.tuning.fitness.problem import Problem
 from evokm_node.tuning.running.budget import Effort
 from evokm_node.tuning.tuner import assemble

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from evokm_node.cli import demo_arm
+from evokm_node.cli.demos import demo_arm
 from evokm_node.cli.output import note, print_json
 from evokm_node.client import Client
 from evokm_node.errors import EvokmError, require

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from evokm_node.body.export import kinematic
 from evokm_node.cli.output import note, paragraph, print_json, print_table, vector
 from evokm_node.exploration.design import propose
 from evokm_node.exploration.joints import Known
 from evokm_node.kinematics import export, wording
-from evokm_node.machines.handover import kinematic
 from evokm_node.machines.model import Model
 
 NEXT = 3  # poses that it proposes

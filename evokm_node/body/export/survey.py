@@ -13,13 +13,13 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.body import drive
 from evokm_node.body.dynamics import state_of
+from evokm_node.body.mechanics import FRICTION
 from evokm_node.errors import EvokmError
 from evokm_node.kernels.base import Kernel
 from evokm_node.kernels.combined import Select
 from evokm_node.kernels.drives import Drive, Load
 from evokm_node.kernels.physics import Chain
 from evokm_node.machines.friction import factor
-from evokm_node.machines.mechanics import FRICTION
 from evokm_node.machines.model import Model
 
 PROBES = 400

@@ -96,7 +96,7 @@ def run(args: Namespace) -> None:
     if test:
         report |= _test(result.model, test)
     if args.plot:
-        from evokm_node.cli import plots
+        from evokm_node.cli.offline import plots
 
         shown = test or train
         measured = _as_values(result.model, shown)

@@ -13,10 +13,10 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.body import refit, urdf, urdf_writer
 from evokm_node.body.dynamics import GRAVITY, Body, rotation
+from evokm_node.body.export.description import ASSUMED, MIRROR, SINGLE_MASSES
+from evokm_node.body.export.survey import Survey
 from evokm_node.body.inertia import moved, pseudo_inertia
 from evokm_node.errors import EvokmError
-from evokm_node.machines.handover.description import ASSUMED, MIRROR, SINGLE_MASSES
-from evokm_node.machines.handover.survey import Survey
 
 TOLERANCE = 0.1  # of a torque's spread: a greater misfit, beyond what the noise excuses, is wrong
 ATTACHED = 0.98  # the most of a link's inertia, in any direction, that its attachments may have

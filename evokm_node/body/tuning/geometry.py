@@ -18,9 +18,9 @@ from evokm_node.body.identification import Rows
 from evokm_node.body.individual import Individual
 from evokm_node.body.motion import UNITS, unit_name
 from evokm_node.body.search import Search
+from evokm_node.body.tuning.structures import Arm, chain_for
 from evokm_node.errors import SettingError
 from evokm_node.kernels.physics import Chain
-from evokm_node.tuning.arm.structures import Arm, chain_for
 from evokm_node.tuning.fitness.objective import FAILED, Candidate, Score
 from evokm_node.tuning.running.budget import Effort
 from evokm_node.tuning.running.driver import Log, Strategy, drive, fingerprint

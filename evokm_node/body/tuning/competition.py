@@ -19,13 +19,9 @@ from evokm_node.arrays import spaced
 from evokm_node.body.dynamics import MAX_JOINTS
 from evokm_node.body.evolution import STEPS, USUAL_ERROR
 from evokm_node.body.individual import Individual
-from evokm_node.errors import NumericalError, SettingError
-from evokm_node.kernels.atoms import Ard
-from evokm_node.kernels.physics import Chain
-from evokm_node.machines.lssvm import Basis, solve_full
-from evokm_node.tuning.arm.body_fit import fit_plainly, prior
-from evokm_node.tuning.arm.geometry import find_body
-from evokm_node.tuning.arm.structures import (
+from evokm_node.body.tuning.body_fit import fit_plainly, prior
+from evokm_node.body.tuning.geometry import find_body
+from evokm_node.body.tuning.structures import (
     ROWS,
     STRUCTURES,
     WITH_CHAIN,
@@ -33,6 +29,10 @@ from evokm_node.tuning.arm.structures import (
     Arm,
     Recipe,
 )
+from evokm_node.errors import NumericalError, SettingError
+from evokm_node.kernels.atoms import Ard
+from evokm_node.kernels.physics import Chain
+from evokm_node.machines.lssvm import Basis, solve_full
 from evokm_node.tuning.fitness.folds import make_folds
 from evokm_node.tuning.fitness.marginal_likelihood import gradient_start
 from evokm_node.tuning.running.budget import Effort

@@ -9,10 +9,10 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.body.dynamics import LENGTH
+from evokm_node.body.mechanics import SHOWN
 from evokm_node.kernels.physics import Chain
 from evokm_node.machines import coupling
 from evokm_node.machines.friction import opened
-from evokm_node.machines.mechanics import SHOWN
 from evokm_node.machines.model import Model
 
 # A load's ten numbers over its mass: it lies about 0.2 m from the last joint, and is compact.

@@ -1,0 +1,1 @@
+"""A model's body for people and for other programs: its description, its URDF and its MJCF."""

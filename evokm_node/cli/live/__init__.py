@@ -1,0 +1,1 @@
+"""Commands that set up, run or talk to a node."""

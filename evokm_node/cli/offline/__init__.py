@@ -1,0 +1,1 @@
+"""Commands that work on recordings and model files, with no node."""

@@ -1,1 +1,0 @@
-"""A model's body for people and for other programs: its description, and its URDF."""
