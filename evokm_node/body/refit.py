@@ -38,6 +38,11 @@ class Target:
     rotors: Array  # (p,), positive
     masses: Array  # (M,): what each position's link may weigh
 
+    def counted_from(self, zeros: Array) -> Target:
+        """With these angles (M,) taken off the positions."""
+        state = self.state - np.array([1, 0, 0])[:, None, None] * zeros[:, None]
+        return dataclasses.replace(self, state=state)
+
 
 class Refit(NamedTuple):
     numbers: Array  # (N, 10)
@@ -65,6 +70,30 @@ def refitted(body: Body, given: Array, target: Target) -> Refit:
     return Refit(numbers, rotors, target.torques - fitted)
 
 
+def zeros(body: Body, given: Array, target: Target) -> Array:
+    """(M,): the driver's angles at the body's zero pose, in quarter turns, found greedily.
+
+    A servo usually counts from half a turn before its middle. Other zeros than the driver's must
+    clearly fit better, with the body's own gravity and numbers near the `given` ones.
+    """
+    (usual, spread), weights = _prior(body, given, target), 1 / target.variance
+
+    def cost(angles: Array, body: Body = body) -> float:
+        design = _design(body, target.counted_from(angles)) * spread
+        return float((_errors(design, usual, target, weights) ** 2).sum())
+
+    turning, floor = ~body.sliding, 0.1 * ROWS * len(weights)
+    if (own := cost(none := np.zeros(len(turning)))) < floor:
+        return none
+    middles = np.pi * np.round(np.median(target.state[0], axis=1) / np.pi) * turning
+    best = min(none, middles, np.pi * turning, key=cost)
+    steps = np.pi / 2 * np.kron([[1], [-1], [2]], np.eye(len(turning))[turning])
+    while len(steps) and SLACK * cost(other := min(best + steps, key=cost)) + floor < cost(best):
+        best = other
+    tilted = cost(none, mounted(body, given, target)) if body.gravity.any() else own
+    return best if SLACK * cost(best) + floor < own and cost(best) < tilted + floor else none
+
+
 def mounted(body: Body, given: Array, target: Target) -> Body:
     """With another direction of gravity, if the torques clearly ask for one."""
     (usual, spread), weights = _prior(body, given, target), 1 / target.variance
@@ -75,9 +104,7 @@ def mounted(body: Body, given: Array, target: Target) -> Body:
 
     def errors(down: Array) -> Array:
         design = designs[0] + np.tensordot(down / np.linalg.norm(down), designs[1:], 1)
-        mean, _, residuals = _solved(design, usual, target, weights)
-        share = weights * ROWS / weights.shape[1]
-        return np.append(residuals * np.sqrt(share), mean - usual)
+        return _errors(design, usual, target, weights)
 
     def cost(down: Array) -> float:
         return float((errors(down) ** 2).sum())
@@ -109,6 +136,12 @@ def _design(body: Body, target: Target) -> Array:
     links = body.regressor(target.state)[target.joints].reshape(p, -1, n)
     rotors = np.eye(p)[..., None] * target.state[2, target.joints]
     return np.concatenate([links, rotors], axis=1).transpose(0, 2, 1)
+
+
+def _errors(design: Array, usual: Array, target: Target, weights: Array) -> Array:
+    """The weighted residuals of `_solved`, and how far its numbers lie from the `usual` ones."""
+    mean, _, residuals = _solved(design, usual, target, weights)
+    return np.append(residuals * np.sqrt(weights * ROWS / weights.shape[1]), mean - usual)
 
 
 def _solved(design: Array, usual: Array, target: Target, weights: Array) -> tuple[Array, ...]:

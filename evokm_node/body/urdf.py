@@ -8,12 +8,15 @@ import io
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
+from xml.parsers.expat import ExpatError
 
 import numpy as np
 
 from evokm_node.arrays import Array
+from evokm_node.body import xml_text
 from evokm_node.body.dynamics import GRAVITY, MAX_JOINTS, Body, frames_along, rotation
 from evokm_node.body.inertia import moved, numbers_of, pseudo_of
 from evokm_node.body.linkage import Linkage
@@ -232,8 +235,8 @@ def _robot(path: str) -> Any:
     from yourdfpy import URDF
 
     try:
-        root = ElementTree.parse(path).getroot()  # yourdfpy would make do with half a file
-        if any("xacro" in element.tag for element in root.iter()):
+        root = xml_text.parsed(Path(path).read_bytes()).root  # yourdfpy would take half a file
+        if any(element.tag.startswith("xacro") for element in root.iter()):
             raise ValueError("it is a xacro file, so run xacro on it first")
         if root.tag != "robot":
             raise ValueError(f"it holds <{root.tag}>, not <robot>")
@@ -241,14 +244,18 @@ def _robot(path: str) -> Any:
         return URDF.load(text, build_scene_graph=False, load_meshes=False).robot
     except OSError as error:
         raise SettingError("urdf", f"{path} cannot be read: {error.strerror}") from None
-    except (ElementTree.ParseError, ValueError, TypeError, LookupError, AttributeError) as error:
+    except (ExpatError, ValueError, TypeError, LookupError, AttributeError) as error:
         raise SettingError("urdf", f"{path} is not a URDF file: {error}") from None
 
 
 def _plain(root: ElementTree.Element) -> ElementTree.Element:
-    """As yourdfpy can read it: without shapes, and with angles for URDF 1.1's quaternions."""
+    """As yourdfpy can read it: with no shapes or extensions, and with angles for quaternions."""
     from scipy.spatial.transform import Rotation
 
+    root[:] = root.findall("link") + root.findall("joint")
+    for own in [*root.iter()]:
+        own[:] = [child for child in own if ":" not in child.tag]
+        own.attrib = {k: v for k, v in own.items() if ":" not in k and k != "xmlns"}
     for link in root.iter("link"):
         link[:] = link.findall("inertial")
     for origin in root.findall(".//origin[@quat_xyzw]"):

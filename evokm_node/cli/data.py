@@ -104,6 +104,9 @@ def features(args: Namespace, source: Recording | None) -> dict[str, Any]:
         if strays := [column for column in chosen if column not in inputs]:
             raise EvokmError(f"{flag} names {source.title(strays[0])}, which is not in --inputs")
         settings[kind] = [inputs.index(column) + 1 for column in chosen]
+    stamps = [part.time for part in source.parts if part.time is not None] if source else []
+    if args.servo and stamps and args.goal_hold is None:
+        settings["goal_hold"] = float(f"{np.nanmedian(np.diff(stamps[0])):.3g}")
     if args.servo and source and not settings.keys() & KINDS.keys():
         return servo.settings(len(source.columns(args.inputs))) | settings
     return settings

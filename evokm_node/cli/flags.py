@@ -116,6 +116,7 @@ def add_features(parser: ArgumentParser) -> None:
     add("--servo", action="store_true", help="the outputs are goals for the inputs' positions")
     add("--past", metavar="COLS", help="their values in the row before")
     add("--direction", metavar="COLS", help="the sign of their last move")
+    add("--goal-hold", type=float, metavar="S", help="of each goal (default: the stamps' step)")
     add("--smoothing", type=positive, metavar="S", help="that a derivative reads on either side")
     add("--deadband", type=positive, metavar="SIZE", help="of moves that change no direction")
     add("--delay", type=seconds, metavar="S|auto", help="how late the outputs are stamped")

@@ -155,13 +155,13 @@ def _offline(commands: Any) -> None:
     add("--follower", action="store_true", help="write the C++ headers that follow a live node")
 
     p = command(
-        commands, "body", "offline.body:run", "describe the arm in a model, or write its URDF",
+        commands, "body", "offline.body:run", "describe the arm in a model, or write it",
         "body arm.evokm", "body arm.evokm -o arm.urdf",
         "body ur.evokm --urdf factory.urdf --torque-scale 14,13,11,11,11,11 -o identified.urdf",
     )  # fmt: skip
     add = p.add_argument
     add("model", type=Path)
-    add("--output", "-o", type=Path, metavar="FILE", help="write a URDF here")
+    add("--output", "-o", type=Path, metavar="FILE", help="write a URDF, or MJCF for .xml")
     add("--urdf", metavar="ORIGINAL", help="keep all of this file but what was learned")
     add("--sensor-link", metavar="NAME", help="its link that is to lie at a chain's sensor")
     add("--tool-link", metavar="NAME", help="its link that is to lie at a chain's tool")

@@ -15,7 +15,7 @@ from evokm_node.features import signals
 
 # Each kind of derived input, in the order in which they follow the measured ones, and its prefix.
 KINDS = {"derive": "d_", "derive_twice": "dd_", "past": "past_", "direction": "direction_"}
-KEYS = (*KINDS, "smoothing", "deadband", "rate", "delay")  # the user's settings
+KEYS = (*KINDS, "smoothing", "deadband", "rate", "delay", "goal_hold")  # the user's settings
 SMOOTHING = 0.06  # seconds on either side: arms move at a few hertz, and this passes about six
 MAX_DELAY = 10.0  # seconds; more than that is another clock, which is a source's offset
 
@@ -34,6 +34,9 @@ class Pipeline:
     deadband: float = 0.0
     rate: float | None = None  # rows a second, for rows without stamps
     delays: tuple[float, ...] = ()  # how much later than each input the outputs are stamped
+    # Seconds for which a servo holds the goal of a row. It changes no input, only what the
+    # outputs mean: goal less position then includes the way that the joint goes in half that time.
+    goal_hold: float = dataclasses.field(default=0.0, compare=False)
     # What features/findings.py has found to mend.
     dead: tuple[tuple[int, int], ...] = ()  # velocities that stay 0, each with its position
     held: float = 0.0  # seconds for which the driver repeats a reading
@@ -45,6 +48,8 @@ class Pipeline:
             raise SettingError("deadband", f"cannot be {self.deadband}")
         if self.rate is not None and not 0 < self.rate < np.inf:
             raise SettingError("rate", f"must be above 0, not {self.rate}")
+        if not abs(self.goal_hold) <= MAX_DELAY:
+            raise SettingError("goal_hold", f"may be {MAX_DELAY:g} s at most")
         if not (0 <= self.held <= MAX_DELAY and {own for own, _ in self.dead} <= {*self.derive}):
             raise SettingError("derive", "does not fit the inputs that are held or dead")
         if not all(abs(delay) <= MAX_DELAY for delay in self.delays):

@@ -14,7 +14,6 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.body import urdf, urdf_writer
 from evokm_node.body.dynamics import GRAVITY, Body, frames_along, rotation
-from evokm_node.body.inertia import pseudo_of
 from evokm_node.body.linkage import Linkage
 from evokm_node.errors import EvokmError, check
 from evokm_node.kinematics import nominal, wording
@@ -27,11 +26,10 @@ from evokm_node.least_squares import Quadratic, minimise
 
 LARGEST = 15.0  # metres. A chain that seems longer is in millimetres.
 PROBES = 200
-NEAR = (
-    0.03  # of the chain's length, and three times that in radians: such a link is the frame meant
-)
+# A link counts as the sensor's or the tool's frame if it lies within this share of the chain's
+# length of it, and within three times as many radians.
+NEAR = 0.03
 MISFIT = 3.0  # times the noise, by which an edited file may differ from the rigid chain
-PLACEHOLDER = pseudo_of(np.array(0.1), np.zeros(3), 1e-4 * np.eye(3))  # simulators need a mass
 
 
 class Written(NamedTuple):
@@ -169,10 +167,13 @@ def new_urdf(skeleton: Skeleton, name: str) -> Written:
     for k, tip in enumerate(tips if len(tips) else points[-1:]):
         turn = chain.turn[0] if chain.sensor.orientation else np.eye(3)
         frames.append(urdf_writer.Frame("tool" + f"_{k + 1}" * bool(k), hand, tip, turn))
-    links = [urdf_writer.link(f"link_{k + 1}", PLACEHOLDER) for k in range(chain.joints)]
+    links = [
+        urdf_writer.link(f"link_{k + 1}", urdf_writer.PLACEHOLDER) for k in range(chain.joints)
+    ]
     joints, notes = [urdf_writer.joint(names[k], None) for k in order], [*skeleton.notes()]
     remark = "Calibrated by evokm. The masses are placeholders, and the joints' limits are unknown."
-    text = urdf_writer.new_file(name, remark, body, links, joints, frames)
+    driven = {names[order[k]]: 0.0 for k in linkage.own}
+    text = urdf_writer.new_file(name, remark, body, links, joints, frames, driven)
     return Written(text, [names[k] for k in order], notes)
 
 

@@ -117,7 +117,8 @@ def to_record(model: Contents) -> Record:
 
 
 def pipeline_record(pipeline: Pipeline) -> Record:
-    return {key: getattr(pipeline, key) for key in (*KINDS, *_NUMBERS, "delays", "dead", "held")}
+    keys = *KINDS, *_NUMBERS, "delays", "dead", "held", *["goal_hold"] * bool(pipeline.goal_hold)
+    return {key: getattr(pipeline, key) for key in keys}
 
 
 def pipeline_from(record: Record, inputs: int) -> Pipeline:
@@ -126,7 +127,8 @@ def pipeline_from(record: Record, inputs: int) -> Pipeline:
     numbers: Record = {key: record[key] and float(record[key]) for key in _NUMBERS}
     dead = tuple((int(velocity), int(position)) for velocity, position in record.get("dead", ()))
     delays, held = tuple(map(float, record["delays"])), float(record.get("held", 0))
-    pipeline = Pipeline(**kinds, **numbers, delays=delays, dead=dead, held=held)
+    hold = float(record.get("goal_hold", 0))
+    pipeline = Pipeline(**kinds, **numbers, delays=delays, goal_hold=hold, dead=dead, held=held)
     measured = range(inputs - len(pipeline.sources))
     if not {*pipeline.sources, *pipeline.sloped} <= {*measured} or len(delays) not in (
         0,

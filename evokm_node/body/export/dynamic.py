@@ -1,4 +1,4 @@
-"""A body as a URDF: in its own geometry, or in that of a file."""
+"""A dynamic body as URDF or MJCF: in its own geometry, or in that of a file."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from evokm_node.arrays import Array
-from evokm_node.body import refit, urdf, urdf_writer
+from evokm_node.body import mjcf, refit, urdf, urdf_writer
 from evokm_node.body.dynamics import GRAVITY, Body, rotation
 from evokm_node.body.export.description import ASSUMED, MIRROR, SINGLE_MASSES
 from evokm_node.body.export.survey import Survey
@@ -20,15 +20,25 @@ from evokm_node.errors import EvokmError
 
 TOLERANCE = 0.1  # of a torque's spread: a greater misfit, beyond what the noise excuses, is wrong
 ATTACHED = 0.98  # the most of a link's inertia, in any direction, that its attachments may have
+ARMATURE = (
+    "Standard URDF has no place for the rotors' inertia. For the whole mass matrix, write MJCF "
+    "with -o FILE.xml, or set the joints' armature to"
+)
+OTHER_GRAVITY = (
+    "Gravity is not 9.81 m/s² along −z of the root link. In the program that loads the file, "
+    "set it to"
+)
 
 
 class Written(NamedTuple):
     text: bytes
-    joints: list[str]
+    joints: list[str]  # from the base outwards
+    driven: list[str]  # the joint of each position, in the inputs' order
     gravity: list[float]  # in the root link's frame
     armature: list[float]  # for each joint: the rotor's inertia that is not in the links
     errors: list[float]  # for each output: how far its rigid-body torque is from the model's, rms
     notes: list[str]
+    zeros: list[float]  # for each position: its reading where the file's joint is at zero
 
 
 def new_urdf(survey: Survey, name: str) -> Written:
@@ -48,9 +58,9 @@ def new_urdf(survey: Survey, name: str) -> Written:
             "Check the scale's ratios, and tune with it."
         )
     said = ["Learned by evokm.", SINGLE_MASSES, MIRROR, *[ASSUMED] * (survey.torque_scale is None)]
-    said += [f"The joints' armature is {_numbers(written.armature)}."] * any(written.armature)
     joints = [*_joints(survey, names, body, target)]
-    text = urdf_writer.new_file(name, "\n       ".join(said), body, links, joints)
+    armature = {names[k]: written.armature[k] for k in body.linkage.own}
+    text = urdf_writer.new_file(name, "\n       ".join(said), body, links, joints, (), armature)
     return written._replace(text=text)
 
 
@@ -59,8 +69,10 @@ def edited_urdf(survey: Survey, path: str, named: str | None) -> Written:
     _require_body(survey)
     arm, target = urdf.read_arm(path, named, survey.names, survey.chain.joints), _target(survey)
     poses, given = arm.body.poses, arm.numbers
-    weightless = dataclasses.replace(arm.body, gravity=np.zeros(3))
-    body = refit.mounted(arm.body, given, target) if survey.chain.body.gravity.any() else weightless
+    body = dataclasses.replace(arm.body, gravity=arm.body.gravity * survey.chain.body.gravity.any())
+    zeros = refit.zeros(body, given, target)
+    target = target.counted_from(zeros)
+    body = refit.mounted(body, given, target) if body.gravity.any() else body
     found = refit.refitted(body, given, target)
     if wrong := _misfit(survey, target, found):
         scale = "" if survey.torque_scale is None else ", and torque_scale"
@@ -69,6 +81,10 @@ def edited_urdf(survey: Survey, path: str, named: str | None) -> Written:
             f"Check its joints' order, zeros and directions{scale}"
         )
     written, changes = _written(survey, arm.joints, body, found), []
+    written = written._replace(zeros=(zeros / survey.units).round(3).tolist())
+    if zeros.any():
+        readings = _named(survey.names, written.zeros, digits=5)
+        written.notes.append(f"The file's joints are at zero where the inputs read {readings}.")
     pseudo, names = moved(pseudo_inertia(found.numbers), poses), np.array(arm.joints)
     for name in dict.fromkeys(arm.joints):
         parts = arm.parts[arm.joints.index(name)]
@@ -81,6 +97,18 @@ def edited_urdf(survey: Survey, path: str, named: str | None) -> Written:
             )
     changes += [own for own in _joints(survey, arm.joints, body, target) if len(own)]
     return written._replace(text=urdf_writer.edited(Path(path).read_bytes(), changes))
+
+
+def as_mjcf(survey: Survey, written: Written) -> Written:
+    """A motor's control is in its output's unit. A servo's is its goal, in radians or metres."""
+    actuators, is_servo = {}, bool(survey.model.pipeline.goal_hold)
+    for k, newtons in zip(survey.model.mechanics.joints, survey.newtons.tolist(), strict=True):
+        gain = abs(newtons / survey.units[k]) if is_servo else newtons
+        actuators[written.driven[k]] = mjcf.Actuator(gain, is_servo)
+    armature = dict(zip(written.joints, written.armature, strict=True))
+    text = mjcf.from_urdf(written.text, actuators, armature, written.gravity)
+    notes = [own for own in written.notes if not own.startswith((ARMATURE, OTHER_GRAVITY))]
+    return written._replace(text=text, notes=notes)
 
 
 def _require_body(survey: Survey) -> None:
@@ -157,18 +185,14 @@ def _written(survey: Survey, names: list[str], body: Body, found: refit.Refit) -
     armature, notes = np.zeros(len(names)), [ASSUMED] * (survey.torque_scale is None)
     if len(survey.roles) == 3:
         armature[np.take(body.linkage.own, survey.model.mechanics.joints)] = found.rotors.round(9)
-        notes.append(
-            "A URDF has no place for the rotors' inertia. For the whole mass matrix, set the "
-            f"joints' armature to {_numbers(armature.tolist())}."
-        )
+        notes.append(f"{ARMATURE} {_named(names, armature.tolist())}.")
     if not np.allclose(body.gravity, [0, 0, -GRAVITY], atol=0.01):
-        notes.append(
-            "Gravity is not 9.81 m/s² along −z of the root link. In the program that loads the "
-            f"file, set it to {_numbers(body.gravity.round(3).tolist())}."
-        )
-    errors = np.sqrt((found.residuals**2).mean(1))
-    return Written(b"", names, body.gravity.tolist(), armature.tolist(), errors.tolist(), notes)
+        notes.append(f"{OTHER_GRAVITY} {_named('xyz', body.gravity.round(3).tolist())}.")
+    errors, driven = np.sqrt((found.residuals**2).mean(1)), [names[k] for k in body.linkage.own]
+    gravity, rotors, sizes = (own.tolist() for own in (body.gravity, armature, errors))
+    return Written(b"", names, driven, gravity, rotors, sizes, notes, [0.0] * len(driven))
 
 
-def _numbers(values: Sequence[float]) -> str:
-    return ", ".join(f"{value + 0.0:.3g}" for value in values)
+def _named(names: Sequence[str], values: Sequence[float], digits: int = 3) -> str:
+    pairs = zip(names, values, strict=True)
+    return ", ".join(f"{name} = {value + 0.0:.{digits}g}" for name, value in pairs)

@@ -179,8 +179,15 @@ class Survey:
     @cached_property
     def rotors(self) -> Array:
         """(p,), in kg·m² or kg."""
-        mechanics = self.model.mechanics
-        return np.asarray(mechanics.rotors * self.newtons / self.units[mechanics.joints])
+        mechanics, hold = self.model.mechanics, self.model.pipeline.goal_hold
+        stiffness = self.newtons / self.units[mechanics.joints]
+        rotors = mechanics.rotors * stiffness
+        for output in range(len(rotors)) if hold else ():
+            # The mean torque over a hold h has the further terms (damping h/2 + gain h²/6) ddq.
+            damping = own.viscous.value if (own := self.friction(output)) else 0.0
+            excess = damping * hold / 2 + stiffness[output] * hold**2 / 6
+            rotors[output] = max(rotors[output] - excess, 0.01 * rotors[output])
+        return np.asarray(rotors)
 
     def rotor(self, output: int) -> Estimate | None:
         if len(self.roles) < 3:
@@ -215,6 +222,9 @@ class Survey:
         dry, viscous, direction, stribeck = (
             self._estimate(output, places, own) for own in (dry, viscous, direction, excess[peak])
         )
+        # A held goal is, on average, half the hold ahead of the position that was read with it.
+        lead = self.model.pipeline.goal_hold / 2 * self.newtons[output] / unit
+        viscous = viscous._replace(value=float(viscous.value - lead))
         return Friction(dry, viscous, direction, stribeck, float(slow[peak] * unit), load)
 
     def combinations(self) -> tuple[int, Array]:

@@ -1,4 +1,4 @@
-"""`evokm body`: what a model has learned of an arm, in words or as a URDF."""
+"""`evokm body`: what a model has learned of an arm, in words, as a URDF or as MJCF."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def run(args: Namespace) -> None:
     if args.urdf_joints and not args.urdf:
         raise EvokmError("--urdf-joints names joints of the file that --urdf gives")
     if args.output and args.output.resolve() == args.model.resolve():
-        raise EvokmError(f"cannot write the URDF as {args.output}, which is the model")
+        raise EvokmError(f"cannot write the body as {args.output}, which is the model")
     model, told = Model.load(args.model), Tuning(torque_scale=args.torque_scale)
     if model.kinematics:
         calibration.run(args, model)
@@ -41,6 +41,8 @@ def run(args: Namespace) -> None:
         written = dynamic.edited_urdf(survey, args.urdf, args.urdf_joints)
     else:
         written = dynamic.new_urdf(survey, args.model.stem)
+    if args.output.suffix.lower() == ".xml":
+        written = dynamic.as_mjcf(survey, written)
     args.output.write_bytes(written.text)
     if args.json:
         facts = {key: value for key, value in written._asdict().items() if key != "text"}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from evokm_node.body import mjcf, urdf_writer
 from evokm_node.body.export import kinematic
 from evokm_node.cli.output import note, paragraph, print_json, print_table, vector
 from evokm_node.exploration.design import propose
@@ -28,6 +29,9 @@ def run(args: Namespace, model: Model) -> None:
     facts["next_poses"] = propose(Known(model), poses=NEXT, limits=limits).position.tolist()
     if args.output:
         written = _written(args, model)
+        if args.output.suffix.lower() == ".xml":
+            motors = dict.fromkeys(urdf_writer.free_joints(written.text), mjcf.Actuator(1.0))
+            written = written._replace(text=mjcf.from_urdf(written.text, motors, {}))
         args.output.write_bytes(written.text)
         facts["urdf"] = {"path": args.output, "joints": written.joints, "notes": written.notes}
     if args.json:

@@ -92,6 +92,7 @@ class MappingConfig(Section):
     target_from: Sources = []
     enabled_from: Sources = []
     servo: bool = False
+    goal_hold: float = 0.0
     derive: Picks = []
     derive_twice: Picks = []
     past: Picks = []
