@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pinocchio as pin
 
@@ -13,6 +15,7 @@ RATE = 100.0
 class Arm:
     """Each seed builds another chain. `crooked` turns its axes any way, not along x, y or z.
 
+    `axes` picks x, y or z for each joint, as 0, 1 or 2.
     `slides` counts from 0. With a `sensor`, the outputs are the wrench after that joint.
     """
 
@@ -23,12 +26,13 @@ class Arm:
         slides: tuple[int, ...] = (),
         sensor: int | None = None,
         crooked: bool = False,
+        axes: Sequence[int] = (),
     ) -> None:
         rng = self._rng = np.random.default_rng(seed)
         self.model, self.sensor, self.time = pin.Model(), sensor, 0.0
         for k in range(joints):
             axis = np.eye(3)[rng.integers(3) if k else 2] * rng.choice([-1, 1])
-            axis = rng.normal(size=3) if crooked else axis
+            axis = rng.normal(size=3) if crooked else np.eye(3)[axes[k]] if axes else axis
             kind = (
                 pin.JointModelPrismaticUnaligned if k in slides else pin.JointModelRevoluteUnaligned
             )

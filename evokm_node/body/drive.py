@@ -14,6 +14,7 @@ OFFSET, SPRING, VISCOUS, ROTOR, DIRECTION = range(5)
 DRY = slice(5, 5 + len(ONSETS))
 UNEVEN, BREAKAWAY = DRY.stop, DRY.stop + 1
 FEATURES = BREAKAWAY + 1
+BEARING = 1 + len(ONSETS)  # the features of one
 SURGE = 0.3  # of an acceleration's root mean square: where a standing joint breaks away
 CLEAR = 10.0  # the χ² that each output must gain from another order
 # Each one's size before any row is seen, as a share of the torque's spread.
@@ -33,6 +34,11 @@ def features(
     moving = dry[1] ** 2
     smooth = [np.ones_like(q), q - centre, dq, ddq, dq * dry[0]]
     return np.concatenate([smooth, dry, [moving, (1 - moving) * np.tanh(ddq / surge)]])
+
+
+def bearing(dq: Array, width: float) -> Array:
+    """(BEARING, n): viscous and dry friction, for the velocities dq (n,) across a coupled joint."""
+    return np.vstack([dq, np.tanh(np.outer(1 / ONSETS, dq / width))])
 
 
 def usual_spreads(reach: Array) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,12 +32,21 @@ class Identified:
 
     individual: Individual
     masses: Array  # (N,): the prior's
-    spreads: Array  # (p, FEATURES): of each drive's weights
+    spreads: Array  # (p, FEATURES and more): of each drive's weights, and then each bearing's
     losses: Array  # (p,): the spread of the load's friction, or 0 where the rows show none
     numbers: Array  # (N, 10): the posterior's mean
     factors: Array  # (p,): from N·m to the outputs
     precision: Array  # (p,): of one row, with its neighbours' correlation allowed for
     residuals: Array  # (n, p)
+
+
+class Coupled(NamedTuple):
+    """A joint whose velocity is the first position's plus `factor` times the second's."""
+
+    positions: list[int]
+    factor: float
+    velocities: Array  # (n,)
+    width: float  # over which its friction turns round
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +59,26 @@ class Rows:
     scale: Array  # (p,): N·m in one unit of y, as far as that is known
     joints: tuple[int, ...]  # whose torque each output would be
     loaded: Array | None = None  # (n,): the rows in which the hand holds a load, if any are
+    couplings: tuple[tuple[int, int, float], ...] = ()  # as a linkage's. Each has its own friction.
 
     def counted(self, one: Individual) -> Rows:
-        """With the units that it has found."""
+        """With the units and the couplings that it has found."""
         angle = np.where(one.body.sliding, self.motion.angle, one.units)
-        same = (angle == self.motion.angle).all()
+        couplings = one.body.linkage.couplings * (len(self.motion.roles) > 1)
+        same = (angle == self.motion.angle).all() and couplings == self.couplings
         motion = dataclasses.replace(self.motion, angle=angle)
-        return self if same else dataclasses.replace(self, motion=motion)
+        return self if same else dataclasses.replace(self, motion=motion, couplings=couplings)
+
+    @cached_property
+    def bearings(self) -> list[Coupled]:
+        velocities, angle = state_of(self.x, np.ones(self.motion.joints))[1], self.motion.angle
+        found = []
+        for own, leader, ratio in self.couplings:
+            factor = float(ratio * angle[leader] / angle[own])
+            across = velocities[own] + factor * velocities[leader]
+            width = float(_share_of(across[None], drive.WIDTH)[0])
+            found.append(Coupled([own, leader], factor, across, width))
+        return found
 
     @cached_property
     def _state(self) -> Array:
@@ -81,6 +104,10 @@ class Rows:
         reach = np.maximum(self._state.std(2), np.divide.outer(USUAL, self.motion.angle[joints]))
         spreads = drive.usual_spreads(reach).T
         spreads[self.motion.wraps[joints], drive.SPRING] *= 1e-9
+        for own in self.bearings:  # which only the outputs of its two positions feel
+            usual = drive.usual_spreads(np.full((3, 1), own.velocities.std() + 1e-100))[:, 0]
+            usual = np.append(usual[drive.VISCOUS], usual[drive.DRY])
+            spreads = np.hstack([spreads, np.outer(np.isin(joints, own.positions), usual)])
         return spreads
 
     @cached_property
@@ -172,10 +199,12 @@ class Rows:
         return np.unique(np.searchsorted(worth, (np.arange(count) + 0.5) / count * worth[-1]))
 
     def _features(self, rows: Array | slice) -> Array:
-        """(p, FEATURES, rows)."""
+        """(p, FEATURES and then BEARING for each coupling, rows)."""
         scales = (own[:, None] for own in (self.centres, self.widths, self.surges))
         own = drive.features(self._state[:, :, rows], *scales)
-        return own.transpose(1, 0, 2)
+        across = [drive.bearing(b.velocities[rows], b.width)[:, None] for b in self.bearings]
+        parts = [own, *(part.repeat(len(self.joints), 1) for part in across)]
+        return np.concatenate(parts).transpose(1, 0, 2)
 
     def _evidence(self, rows: Array, own: Array, weights: Array, apart: Array) -> Shared:
         """`apart` (p,) is how many of all the rows make one that is independent."""

@@ -49,6 +49,12 @@ class Linkage:
         return [joint for joint in range(len(self.drivers)) if joint not in self.own]
 
     @cached_property
+    def couplings(self) -> tuple[tuple[int, int, float], ...]:
+        """For each mimic joint before an own one: that one's position, its leader and its ratio."""
+        coupled = (k for k in self.mimics if k + 1 in self.own and k + 1 not in self.starts)
+        return tuple((self.drivers[k + 1], self.drivers[k], self.ratios[k]) for k in coupled)
+
+    @cached_property
     def chains(self) -> list[slice]:
         return [slice(*ends) for ends in itertools.pairwise([*self.starts, len(self.drivers)])]
 

@@ -12,7 +12,7 @@ from evokm_node.arrays import Array
 from evokm_node.body import drive
 from evokm_node.body.inertia import plausible
 from evokm_node.errors import EvokmError
-from evokm_node.kernels.drives import Drive, Load
+from evokm_node.kernels.drives import Bearing, Drive, Load
 from evokm_node.kernels.physics import Chain
 from evokm_node.machines import coupling
 from evokm_node.machines.coding import Coding
@@ -115,7 +115,8 @@ def _unless_shown(mean: Array, root: Array, count: int) -> tuple[Array, Array]:
 def friction_places(basis: Basis) -> Array:
     """Those of a head's features that are friction."""
     own = [places[FRICTION] for _, places in basis.terms(Drive)]
-    return np.concatenate(own + [places for _, places in basis.terms(Load)])
+    own += [places for _, places in (*basis.terms(Load), *basis.terms(Bearing))]
+    return np.concatenate(own)
 
 
 def _friction(head: Head, z: Array) -> float:

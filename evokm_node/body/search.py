@@ -72,7 +72,7 @@ class Search:
         rough = self._whole(self.separate, [axes[0].individual], 0)[0]
         if sensed and sensed[0].fitness < rough.fitness:
             return sensed[0].individual
-        rough = self._reordered(rough)
+        rough = self._reordered(self._coupled(rough))
         # It starts afresh, so that one of the two may escape where the other was trapped.
         found, self.rows = rough.individual, self.rows.counted(rough.individual)
         self.shared, first = self.rows.shared(), upright(self.rows.motion, found.body.linkage)
@@ -121,6 +121,23 @@ class Search:
             return None
         best = self._whole(evidence, sorted(starts, key=evidence)[:2], 0)[0]
         return self._whole(evidence, [best[1]], SENSOR)[0] if best[0] > before - HELD_UP else None
+
+    def _coupled(self, best: Scored) -> Scored:
+        """If it fits badly, one restart among the arms with a joint that counts from the base.
+
+        Such an arm fits only once the axes after that joint are right too, so it needs a
+        population of its own.
+        """
+        if self._effort < 1 or best.fitness < 2 * np.log(USUAL_ERROR):
+            return best
+        first = upright(self.motion, self.motion.linkage)
+        first = dataclasses.replace(first, units=best.individual.units)
+        founders = [one for one in alternatives(first, self.motion) if one.body.linkage.mimics]
+        if not founders:
+            return best
+        axes = self._axes(self.separate, founders, SEPARATE_AXES)
+        found = self._whole(self.separate, [one for _, one in axes[:2]], 0)[0]
+        return min(best, found, key=lambda own: own.fitness)
 
     def _reordered(self, best: Scored) -> Scored:
         """Restarts from other orders: once if the usual one fits badly, and more if it has lost."""

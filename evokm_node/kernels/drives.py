@@ -50,6 +50,31 @@ class Drive(Physical):
 
 @register_kernel
 @dataclass(frozen=True)
+class Bearing(Physical):
+    """Friction between two links whose angles both count from the base, or from a third link.
+
+    The inputs are their two velocities, and `rates` make their sum the relative velocity.
+    """
+
+    name: ClassVar[str] = "bearing"
+    rates: tuple[float, ...] = (1.0, -1.0)
+    width: float = 0.01  # as a drive's
+    spreads: tuple[float, ...] = (1.0,) * drive.BEARING
+
+    def __post_init__(self) -> None:
+        check(np.shape(self.spreads) == (drive.BEARING,), f"spreads has {drive.BEARING} numbers")
+        check(not np.ndim(self.width) and self.width > 0, "width must be a positive number")
+
+    def sized(self, inputs: int) -> Kernel:
+        self._count(inputs)
+        return self
+
+    def features(self, a: Array) -> Array:
+        return np.asarray(drive.bearing(self._values(a).sum(1), self.width).T * self.spreads)
+
+
+@register_kernel
+@dataclass(frozen=True)
 class Load(Chain):
     """Dry friction that grows with the torque that a chain with these `numbers` puts on `joint`."""
 

@@ -20,7 +20,7 @@ from evokm_node.features import validity
 from evokm_node.features.pipeline import NO_PIPELINE, Pipeline
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.model import Model, extent
-from evokm_node.tuning import kinematic
+from evokm_node.tuning import kinematic, offsets, rotations
 from evokm_node.tuning.choice import Choice, Chooser
 from evokm_node.tuning.delay import Groups, further_delays
 from evokm_node.tuning.fitness.problem import Fit
@@ -121,8 +121,11 @@ def solve(
     def searched(kept: Array) -> Result:
         nonlocal evaluations
         own, coding = rows.part(kept), outputs
-        if rescale and not kept.all():
-            coding = Coding.fit(outputs.channels, own.y, tuning.standardize)
+        if rescale:
+            channels = outputs.channels
+            if not (tuning.preset or tuning.pareto):
+                channels = tuple(rotations.marked(channels, inputs.encode(own.x), own.y))
+            coding = Coding.fit(channels, own.y, tuning.standardize)
         chooser = Chooser(inputs, coding, rows.pipeline, tuning, warm, log, progress)
         result = _solve(inputs, coding, own, validation, chooser)
         evaluations += result.evaluations
@@ -153,10 +156,20 @@ def solve(
             if not passes_left or (warm := with_better_delays(result.model)) is None:
                 break
             rows, validation = given.aligned_for(warm), validation and validation.aligned_for(warm)
+        zeros = np.zeros((0, 0))
+        if rows.trial is not None and not tuning.preset:
+            trial = np.append(0, np.cumsum(rows.trial[1:] != rows.trial[:-1]))
+            if (zeros := offsets.of_trials(result.model, rows.x, rows.y, trial)).any():
+                rows = dataclasses.replace(rows, y=rows.y - zeros[trial])
+                if (again := best())[0].cv_error < offsets.GAIN * result.cv_error:
+                    result, outliers = again
+                else:
+                    zeros *= 0
     if count := int(outliers.sum()) + result.outliers:
         said = f"{result.reason} Left out outliers in {count} of {len(rows)} rows."
         result = dataclasses.replace(result, reason=said.lstrip(), outliers=count)
-    said = " ".join([result.reason, *validity.described(flawed, outputs.names)])
+    remarks = [*validity.described(flawed, outputs.names), *offsets.described(zeros, outputs.names)]
+    said = " ".join([result.reason, *remarks])
     seconds = time.monotonic() - began
     return dataclasses.replace(result, reason=said, evaluations=evaluations, seconds=seconds)
 
@@ -206,7 +219,8 @@ def _solve(
     if choice.held_error is not None:
         factor = doubt(*np.divide([choice.held_error, error], targets.var(0).mean() + 1e-100))
         model = cautious(model, z, targets, factor)
-    story = choice.structure, choice.reason, _rms(outputs, fits), choice.motion, choice.laps
+    reason = " ".join([choice.reason, *rotations.described(outputs)]).lstrip()
+    story = choice.structure, reason, _rms(outputs, fits, targets), choice.motion, choice.laps
     spent, geometry = choice.effort.spent, choice.effort.geometry
     return Result(model, error, spent, 0.0, choice.findings, *story, geometry, fits[0].outliers)
 
@@ -222,12 +236,15 @@ def _fits(choice: Choice, outputs: Coding) -> list[Fit]:
     return [fit_finding(*pair) for pair in pairs]
 
 
-def _rms(outputs: Coding, fits: Sequence[Fit]) -> dict[str, float]:
+def _rms(outputs: Coding, fits: Sequence[Fit], targets: Array) -> dict[str, float]:
     squared = np.empty(len(outputs.owner))
     for fit in fits:
         squared[fit.head.columns] = fit.squared
     # An angle's error is that of its sine and cosine together, in radians.
-    rms = np.sqrt(outputs.by_channel(squared * outputs.scale**2))
+    slopes = outputs.scale**2
+    if (turning := np.array([bool(c.orientation) for c in outputs.channels])[outputs.owner]).any():
+        slopes = np.where(turning, np.median(outputs.decode(targets)[1] ** 2, axis=0), slopes)
+    rms = np.sqrt(outputs.by_channel(squared * slopes))
     return {
         channel.name: float(value * (channel.period or math.tau) / math.tau)
         for channel, value in zip(outputs.channels, rms, strict=True)

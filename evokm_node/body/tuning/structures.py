@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from evokm_node.arrays import Array, spaced
-from evokm_node.body import names
+from evokm_node.body import drive, names
 from evokm_node.body.drive import joints_by_friction
 from evokm_node.body.dynamics import MAX_JOINTS
 from evokm_node.body.identification import MOST_ROWS, Identified, Rows
@@ -20,7 +20,7 @@ from evokm_node.body.motion import Motion
 from evokm_node.kernels.atoms import Linear
 from evokm_node.kernels.base import Kernel
 from evokm_node.kernels.combined import Select, Weighted, total
-from evokm_node.kernels.drives import Drive, Load
+from evokm_node.kernels.drives import Bearing, Drive, Load
 from evokm_node.kernels.physics import Chain, Friction
 from evokm_node.machines.coding import Coding
 from evokm_node.tuning.fitness.marginal_likelihood import weigh
@@ -123,13 +123,22 @@ class Arm:
         shared = dataclasses.replace(
             chain, joint=joint + 1, masses=_short(body.masses), scale=size, gain=gain
         )
-        [centre], spreads = _short([self.rows.centres[output]]), _short(unit * body.spreads[output])
+        [centre], every = _short([self.rows.centres[output]]), _short(unit * body.spreads[output])
+        spreads, rest = (
+            every[: drive.FEATURES],
+            np.reshape(every[drive.FEATURES :], (-1, drive.BEARING)),
+        )
         surge, rates = float(self.rows.surges[output]), _unless_ones(self.motion.rates[:, joint])
-        drive = Drive(centre=centre, width=width, surge=surge, spreads=spreads, rates=rates)
+        motor = Drive(centre=centre, width=width, surge=surge, spreads=spreads, rates=rates)
         terms = [
             self._on(shared, roles.ravel()),
-            self._on(drive, roles[:, joint]),
+            self._on(motor, roles[:, joint]),
         ]
+        for coupled, sizes in zip(self.rows.counted(body.individual).bearings, rest, strict=True):
+            if joint in (pair := coupled.positions):
+                factors = (self.motion.rates[1, pair] * [1, coupled.factor]).tolist()
+                bearing = Bearing(rates=tuple(factors), width=coupled.width, spreads=_short(sizes))
+                terms.append(self._on(bearing, roles[1, pair]))
         if body.losses[output]:
             own: dict[str, Any] = vars(chain) | {"joint": joint + 1}
             load = Load(**own, numbers=_short(body.numbers.ravel()), width=width)

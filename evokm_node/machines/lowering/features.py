@@ -15,7 +15,7 @@ from evokm_node.body.dynamics import MAX_JOINTS, Body
 from evokm_node.kernels.base import Kernel
 from evokm_node.kernels.columns import Columns
 from evokm_node.kernels.combined import Select, Weighted
-from evokm_node.kernels.drives import Drive, Load
+from evokm_node.kernels.drives import Bearing, Drive, Load
 from evokm_node.kernels.physics import ONSETS, Chain, Friction, Physical
 from evokm_node.native.tape import Op, Tape, Vector
 
@@ -117,6 +117,10 @@ class Features:
                 speeds = values * np.divide(1, atom.width)
                 steep = self._tape.join([speeds * (1 / onset) for onset in ONSETS])
                 return steep.apply(Op.TANH) * factor
+            case Bearing():
+                across = values.times(np.ones((len(values), 1)))
+                steps = across.times(1 / (atom.width * drive.ONSETS[None])).apply(Op.TANH)
+                return self._tape.join([across, steps]) * np.multiply(factor, atom.spreads)
             case Chain():
                 return _regressor(atom, values) * factor
         return values * factor

@@ -11,7 +11,7 @@ from evokm_node.arrays import Array
 from evokm_node.body.mechanics import Mechanics
 from evokm_node.errors import EvokmError
 from evokm_node.kernels.atoms import Gaussian, Linear, Poly, Rbf, Sigmoid
-from evokm_node.kernels.drives import Drive, Load
+from evokm_node.kernels.drives import Bearing, Drive, Load
 from evokm_node.kernels.physics import Chain, Friction
 from evokm_node.machines.coding import TURN_VARIANCE, Coding, orientations
 from evokm_node.machines.guard import Guard
@@ -25,7 +25,7 @@ from evokm_node.machines.restraint import Restraint
 from evokm_node.native.plan import FORMAT, OUTPUT, Plan, PlanLayout
 from evokm_node.native.tape import Op, Tape, Vector
 
-_BUILT_IN = (Rbf, Gaussian, Linear, Poly, Sigmoid, Chain, Friction, Drive, Load)
+_BUILT_IN = (Rbf, Gaussian, Linear, Poly, Sigmoid, Chain, Friction, Drive, Load, Bearing)
 
 
 class NoPlanError(EvokmError):
