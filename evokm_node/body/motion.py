@@ -139,7 +139,7 @@ def seen_roles(x: Array, names: Sequence[str] = (), derived: Derived | None = No
     agreement, rate_of = _agreement(x), dict[int, int]()
     for flat in np.argsort(-agreement, axis=None)[: (agreement > AGREEMENT).sum()]:
         signal, rate = divmod(int(flat), x.shape[1])
-        if signal not in rate_of and rate not in rate_of.values() and rate_of.get(rate) != signal:
+        if signal not in rate_of and rate not in rate_of.values() and _fits(rate_of, signal, rate):
             rate_of[signal] = rate
     # A joint that hardly moves has its place all the same, by its names or in blocks of columns.
     rate_of = _in_blocks(rate_of, x.shape[1]) or _by_names(rate_of, names)
@@ -151,6 +151,19 @@ def seen_roles(x: Array, names: Sequence[str] = (), derived: Derived | None = No
     while len(roles) < 3 and roles[0] and all(signal in rate_of for signal in roles[-1]):
         roles.append([rate_of[signal] for signal in roles[-1]])
     return np.array(roles) if roles[0] else None
+
+
+def _fits(rate_of: dict[int, int], signal: int, rate: int) -> bool:
+    """Whether the pair leaves a position with two rates at most, and closes no circle.
+
+    Where joints swing in one rhythm, each position looks like the rate of their velocities too.
+    """
+    signal_of, before, after = {b: a for a, b in rate_of.items()}, [signal], [rate]
+    while before[-1] in signal_of:
+        before.append(signal_of[before[-1]])
+    while after[-1] in rate_of:
+        after.append(rate_of[after[-1]])
+    return signal not in after and len(before) + len(after) <= 3
 
 
 def _in_blocks(rate_of: dict[int, int], inputs: int) -> dict[int, int]:

@@ -69,10 +69,10 @@ class Search:
         if not axes or (sensed and sensed[0].fitness < axes[0].fitness - 4 * HOPELESS):
             return sensed[0].individual
         assert self.shared
-        rough = self._whole(self.separate, [axes[0].individual], 0)[0]
+        rough = self._restarted(self._whole(self.separate, [axes[0].individual], 0)[0])
         if sensed and sensed[0].fitness < rough.fitness:
             return sensed[0].individual
-        rough = self._reordered(self._coupled(rough))
+        rough = self._reordered(rough)
         # It starts afresh, so that one of the two may escape where the other was trapped.
         found, self.rows = rough.individual, self.rows.counted(rough.individual)
         self.shared, first = self.rows.shared(), upright(self.rows.motion, found.body.linkage)
@@ -122,22 +122,22 @@ class Search:
         best = self._whole(evidence, sorted(starts, key=evidence)[:2], 0)[0]
         return self._whole(evidence, [best[1]], SENSOR)[0] if best[0] > before - HELD_UP else None
 
-    def _coupled(self, best: Scored) -> Scored:
-        """If it fits badly, one restart among the arms with a joint that counts from the base.
+    def _restarted(self, best: Scored) -> Scored:
+        """If it fits badly, two kinds of arm get a population of their own.
 
-        Such an arm fits only once the axes after that joint are right too, so it needs a
-        population of its own.
+        One has the usual order, and in the other a joint counts from the base. Each fits only once
+        most of its axes are right, so a wrong order that fits a little may have crowded it out.
         """
-        if self._effort < 1 or best.fitness < 2 * np.log(USUAL_ERROR):
-            return best
         first = upright(self.motion, self.motion.linkage)
         first = dataclasses.replace(first, units=best.individual.units)
-        founders = [one for one in alternatives(first, self.motion) if one.body.linkage.mimics]
-        if not founders:
-            return best
-        axes = self._axes(self.separate, founders, SEPARATE_AXES)
-        found = self._whole(self.separate, [one for _, one in axes[:2]], 0)[0]
-        return min(best, found, key=lambda own: own.fitness)
+        usual = [first] * (best.individual.body.linkage != self.motion.linkage)
+        coupled = [one for one in alternatives(first, self.motion) if one.body.linkage.mimics]
+        for founders in filter(None, (usual, coupled)):
+            if self._effort == 1 and best.fitness > 2 * np.log(USUAL_ERROR):
+                axes = self._axes(self.separate, founders, SEPARATE_AXES)
+                found = self._whole(self.separate, [one for _, one in axes[:2]], 0)[0]
+                best = min(best, found, key=lambda own: own.fitness)
+        return best
 
     def _reordered(self, best: Scored) -> Scored:
         """Restarts from other orders: once if the usual one fits badly, and more if it has lost."""
