@@ -50,3 +50,29 @@ def minimise(
         if settled.all():
             break
     return x, here.cost
+
+
+def minimise_in_cube(
+    linearised: Callable[[Array], tuple[Array, Array]], u: Array, steps: int, settled: float
+) -> Array:
+    """The projected method, for one problem whose unknowns lie between 0 and 1.
+
+    `linearised` gives the residuals and their Jacobian. It ends once a step promises less than
+    the share `settled` of the cost.
+    """
+    residuals, jacobian = linearised(u)
+    damping = 1e-3 * float(residuals @ residuals)
+    for _ in range(steps):
+        descent, cost = -residuals @ jacobian, float(residuals @ residuals)
+        # An unknown that presses against its bound stays there for this step.
+        free = jacobian * ~(((u <= 0) & (descent < 0)) | ((u >= 1) & (descent > 0)))
+        normal = free.T @ free + (damping + 1e-14) * np.eye(len(u))
+        step = np.linalg.solve(normal, -residuals @ free)
+        if not step @ descent > settled * cost:
+            break
+        other = linearised(trial := np.clip(u + step, 0, 1))
+        if other[0] @ other[0] < cost:
+            u, (residuals, jacobian), damping = trial, other, damping / 4
+        else:
+            damping = 4 * damping + float(step @ descent / (step @ step))
+    return u

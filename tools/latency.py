@@ -17,6 +17,7 @@ import msgpack
 import numpy as np
 import zmq
 
+import calibrations
 from evokm_node import Model, tune
 from evokm_node.simulation.robot import Robot
 from live import Node, evokm, feed, free_endpoint, until
@@ -199,6 +200,9 @@ def compiled(folder: Path) -> None:
     arm, prefix = ur10e("14"), Path(sysconfig.get_path("purelib"), "cmeel.prefix")
     (model := arm.tune().model).save(folder / "arm.evokm")
     evokm("compile", folder / "arm.evokm", "--name", "arm", "-o", folder)
+    joints, points = calibrations.ur10("C")
+    tune(joints[:30], points[:30, :3]).model.save(folder / "chain.evokm")
+    evokm("compile", folder / "chain.evokm", "--name", "chain", "-o", folder)
     rows = model.features(arm.x, arm.t)[1000:2000].tobytes()
     folders = [f"-I{path}" for path in (folder, prefix / "include", "/usr/include/eigen3")]
     folders += [
@@ -207,8 +211,8 @@ def compiled(folder: Path) -> None:
         f"-Wl,-rpath,{prefix}/lib",
     ]
     flags = ["-O3", "-march=native", "-DNDEBUG", "-w", *folders]
-    subprocess.run(["gcc", *flags, "-c", folder / "arm.c", "-o", folder / "arm.o"], check=True)
-    sources = [Path(__file__).with_name("rnea.cpp"), folder / "arm.o", "-o", folder / "race"]
+    subprocess.run(["gcc", *flags, "-c", "arm.c", "chain.c"], check=True, cwd=folder)
+    sources = [Path(__file__).with_name("rnea.cpp"), *folder.glob("*.o"), "-o", folder / "race"]
     subprocess.run(["g++", "-std=c++17", *flags, *sources], check=True)
     import pinocchio as pin
 
@@ -218,12 +222,13 @@ def compiled(folder: Path) -> None:
         for place, joint in list(zip(body.jointPlacements, body.joints, strict=True))[1:]
     ]
     told = subprocess.check_output(folder / "race", input=np.array(joints).tobytes() + rows)
-    theirs, ours, with_std, terms = map(float, told.split())
+    theirs, ours, with_std, terms, forward, chain = map(float, told.split())
     print(
         f"compiled UR10e: {ours:.2f} µs, with std {with_std:.2f}; Pinocchio's {theirs:.2f}: ",
         end="",
     )
     print(f"{ours / theirs:.2f} and {with_std / theirs:.1f} times. Its terms: {terms:.2f} µs")
+    print(f"compiled chain: {chain:.2f} µs; Pinocchio's {forward:.2f}: {chain / forward:.2f} times")
 
 
 if __name__ == "__main__":

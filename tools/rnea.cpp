@@ -1,13 +1,15 @@
-// Times Pinocchio's inverse dynamics and a compiled model, in µs. latency.py builds and feeds it.
+// Times Pinocchio and two compiled models, in µs. latency.py builds and feeds it.
 #define BOOST_MPL_CFG_NO_PREPROCESSED_HEADERS  // as Pinocchio's own build sets them
 #define BOOST_FUSION_INVOKE_MAX_ARITY 12
 #define BOOST_MPL_LIMIT_LIST_SIZE 30
 #define BOOST_MPL_LIMIT_VECTOR_SIZE 30
 #include <chrono>
 #include <cstdio>
+#include <pinocchio/algorithm/kinematics.hpp>
 #include <pinocchio/algorithm/rnea.hpp>
 
 #include "arm.h"
+#include "chain.h"
 
 static double joints[6][13], rows[1000][18], y[6], spread[6];
 
@@ -33,7 +35,7 @@ int main() {
     pin::Data data(model);
     using Part = Eigen::Map<const Eigen::VectorXd>;
     arm_terms_t terms;
-    double best[] = {1e9, 1e9, 1e9, 1e9};
+    double best[] = {1e9, 1e9, 1e9, 1e9, 1e9, 1e9};
     for (int run = 0; run < 100; run++) {  // they take turns, so that all meet the same machine
         lap(best[0], [&](const double* x) {
             y[0] = pin::rnea(model, data, Part(x, 6), Part(x + 6, 6), Part(x + 12, 6))[0];
@@ -41,6 +43,11 @@ int main() {
         lap(best[1], [](const double* x) { arm_predict(x, y, nullptr); });
         lap(best[2], [](const double* x) { arm_predict(x, y, spread); });
         lap(best[3], [&](const double* x) { arm_terms(x, y, &terms); });
+        lap(best[4], [&](const double* x) {
+            pin::forwardKinematics(model, data, Part(x, 6));
+            y[0] = data.oMi[6].act(Eigen::Vector3d(0.1, 0.0, 0.2))[0];
+        });
+        lap(best[5], [](const double* x) { chain_predict(x, y, nullptr); });
     }
     for (const double each : best) printf("%f\n", each);
 }

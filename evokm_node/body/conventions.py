@@ -42,8 +42,7 @@ def oddities(one: Individual, motion: Motion) -> int:
     """How many of its conventions are unusual, each of which the rows must bear out."""
     ours, usual, turning = one.body.linkage, motion.linkage, one.units[~one.body.sliding]
     count = (not one.body.gravity.any()) + (len(turning) if one.scaled else len({*turning}))
-    order = [ours.drivers[joint] for joint in sorted(ours.own)]
-    breaks = len({*itertools.pairwise(order)} - {*itertools.pairwise(usual.drivers)})
+    breaks = len({*itertools.pairwise(ours.order)} - {*itertools.pairwise(usual.drivers)})
     shape = len(ours.mimics) + len({*ours.starts} - {*usual.starts})
     return count + min(2, breaks) + 2 * shape * (not one.shaped)
 

@@ -45,6 +45,11 @@ class Linkage:
         return [pairs.index((position, 1)) for position in range(self.positions)]
 
     @cached_property
+    def order(self) -> list[int]:
+        """The positions, as their own joints come from the base outwards."""
+        return [self.drivers[joint] for joint in sorted(self.own)]
+
+    @cached_property
     def mimics(self) -> list[int]:
         return [joint for joint in range(len(self.drivers)) if joint not in self.own]
 

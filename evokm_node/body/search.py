@@ -136,7 +136,7 @@ class Search:
             if self._effort == 1 and best.fitness > 2 * np.log(USUAL_ERROR):
                 axes = self._axes(self.separate, founders, SEPARATE_AXES)
                 found = self._whole(self.separate, [one for _, one in axes[:2]], 0)[0]
-                best = min(best, found, key=lambda own: own.fitness)
+                best = found if found.fitness < best.fitness - 10 * LEAST_GAIN else best
         return best
 
     def _reordered(self, best: Scored) -> Scored:
@@ -144,7 +144,7 @@ class Search:
         idle, count = 0, self.motion.joints
         while self._effort == 1 and idle < (
             RESTARTS
-            if best.individual.body.linkage != self.motion.linkage
+            if best.individual.body.linkage.order != self.motion.linkage.order
             else best.fitness > 2 * np.log(USUAL_ERROR)
         ):
             bare = _bare(best.individual)

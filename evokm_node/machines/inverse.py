@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from evokm_node.arrays import Array
 from evokm_node.errors import check
+from evokm_node.least_squares import minimise_in_cube
 from evokm_node.machines.coding import MAX_VALUE, Coding, difference
 from evokm_node.machines.head import Head
 
@@ -101,8 +103,6 @@ class _Query:
         self._surest = stds.min(0)[self._wanted] + 1e-100
 
     def descend(self, start: Array) -> Solution:
-        from scipy.optimize import least_squares  # it takes long to import
-
         model, free, x = self._model, self._free, np.clip(start, self._low, self._high)
         if not free.any():
             return self._judged(x)
@@ -120,18 +120,17 @@ class _Query:
         def risks(u: Array) -> Array:
             """How far the pose is past the edge, and how much less sure than the surest."""
             _, std, novelty = self._answer(pose(u))
-            doubt = np.mean(std[self._wanted] / self._surest) - 1
-            return np.maximum([novelty - EDGE, doubt], 0)
+            ratios = std[self._wanted] / self._surest
+            return np.array([max(novelty - EDGE, 0), max(ratios.sum() / len(ratios) - 1, 0)])
 
-        def residuals(u: Array, pull: float) -> Array:
+        def linearised(u: Array, pull: float) -> tuple[Array, Array]:
+            """The residuals and their Jacobian."""
             missed = self._missed(self._answer(pose(u))[0]) / unit
-            away = pull * cost * (x - self.present)[free]
-            return np.concatenate([missed, away, risks(u) * [1, pull * caution]])
-
-        def jacobian(u: Array, pull: float) -> Array:
+            away, weights = pull * cost * (x - self.present)[free], np.array([1, pull * caution])
             here, *near = map(risks, u + 1e-5 * np.eye(len(u) + 1, len(u), -1))
-            risky = (np.array(near) - here) / 1e-5 * [1, pull * caution]
-            return np.vstack([slopes(u), np.diag(pull * cost * span), risky.T])
+            risky = (np.array(near) - here) / 1e-5 * weights
+            jacobian = np.vstack([slopes(u), np.diag(pull * cost * span), risky.T])
+            return np.concatenate([missed, away, here * weights]), jacobian
 
         u = np.clip((x[free] - low) / span, 0, 1)
         check(np.isfinite(unit).all(), "x is so far out that the kernel overflows")
@@ -140,8 +139,7 @@ class _Query:
         first = np.linalg.norm(self._missed(self._answer(self._nearest)[0]) / unit)
         caution = CAUTION * min(float(first), 0.3)
         for pull in PULLS:
-            options = {"bounds": (0, 1), "max_nfev": EVALUATIONS, "gtol": None, "ftol": 1e-4}
-            u = least_squares(residuals, u, jacobian, args=(pull,), **options).x
+            u = minimise_in_cube(partial(linearised, pull=pull), u, EVALUATIONS, 1e-3)
         return self._judged(np.clip(pose(u), self._low, self._high))
 
     def starts(self) -> Array:
