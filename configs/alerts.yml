@@ -53,6 +53,7 @@ groups:
       - alert: EvokmNeedsService
         expr: >
           time() - evokm_change_timestamp_seconds{channel!="", reason!="return"} < 3600
+          and ignoring (reason) evokm_change_size
           unless ignoring (reason) evokm_change_size{cause="friction"} < 0
         annotations:
           summary: "{{ $labels.mapping }} found a change in {{ $labels.channel }}: {{ $labels.cause }}."

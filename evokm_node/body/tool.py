@@ -85,10 +85,11 @@ class Tool:
         numbers = self._numbers[:4] + self._numbers[10:]
         return np.stack([self._regressor(g, state, numbers) for g in np.eye(3)], axis=2)
 
-    def force(self, z: Array, residuals: Array, std: Array) -> Array:
-        """(n, 3): the force on it that best explains each row, wherever near it that acts.
+    def force(self, z: Array, residuals: Array, std: Array) -> tuple[Array, Array]:
+        """The force (n, 3) that best explains each row, and the rms length (n,) of its error.
 
-        It is damped least squares. The levers are in doubt, and so is a torque near its noise.
+        It may act anywhere near the tool. This is damped least squares, in which the levers are in
+        doubt, and so is a torque near its noise.
         """
         scale = self.model.torque_scale
         newtons = self.model.outputs.scale * (1.0 if scale is None else scale)
@@ -98,8 +99,9 @@ class Tool:
         least = (torques**2).sum(1) / (b**2).sum((1, 2)).clip(1e-12)  # squared, to give them
         damping = DOUBT**2 + (std * newtons) ** 2 / (least[:, None] + 1e-12)
         normal = b @ b.swapaxes(1, 2) + damping[:, None] * np.eye(len(newtons))
-        solved = np.linalg.solve(normal, torques[..., None])
-        return np.asarray((b.swapaxes(1, 2) @ solved)[:, ::4, 0])
+        gains = np.linalg.solve(normal, b[..., ::4])  # (n, f, 3)
+        unseen = (1 - (gains * b[..., ::4]).sum(1)).sum(1).clip(0)  # of the prior's variance
+        return (torques[:, None] @ gains)[:, 0], np.sqrt(unseen * least)
 
     def weights(self) -> Array:
         """(shared, k): the steps of the shared weights that add one of each number."""

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from evokm_node.cli.output import note
 from evokm_node.cli.parser import build
 from evokm_node.errors import EvokmError, MissingExtraError
 
@@ -43,5 +44,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         cause = "out of memory"
     except (EvokmError, MissingExtraError, PortError) as error:
         cause = str(error)
-    print(f"evokm: {cause}", file=sys.stderr)
+    note(f"evokm: {cause}")
     return 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
+import re
 import sys
 import textwrap
 import time
@@ -14,10 +15,21 @@ from typing import Any
 from evokm_node.node.status_text import jsonable
 
 BURST, PERIOD = 10, 10.0  # log lines on one topic, and the seconds in which they may come
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: object) -> str:
+    """Names come from files and ports, and a terminal would obey their control characters."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", str(text))
+
+
+def say(*parts: object, end: str = "\n") -> None:
+    """Prints text for people. Data, such as CSV, goes out as it is."""
+    print(*map(printable, parts), end=end, flush=True)
 
 
 def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def print_json(value: Any, indent: int | None = None) -> None:
@@ -26,7 +38,8 @@ def print_json(value: Any, indent: int | None = None) -> None:
 
 def print_table(rows: Sequence[Sequence[Any]]) -> None:
     cells = [
-        ["-" if v is None else f"{v:.4g}" if type(v) is float else str(v) for v in r] for r in rows
+        ["-" if v is None else f"{v:.4g}" if type(v) is float else printable(v) for v in r]
+        for r in rows
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -68,6 +81,7 @@ class RateLimit(logging.Filter):
                 record.msg = f"{record.msg} (and {count - BURST} more like it, not shown)"
             since, count = now, 0
         self._topics[topic] = since, count + 1
+        record.msg, record.args = printable(record.getMessage()), ()
         return count < BURST
 
 
@@ -81,7 +95,7 @@ def start_logging() -> None:
 
 
 def paragraph(text: str) -> None:
-    print(f"\n{textwrap.fill(text, 96)}")
+    say(f"\n{textwrap.fill(text, 96)}")
 
 
 def vector(values: Sequence[float]) -> str:

@@ -24,6 +24,7 @@ class Errors(NamedTuple):
     onset: int
     onset_t: float | None
     force: list[float] | None = None
+    force_std: float | None = None
 
 
 class Reason(Enum):
@@ -83,7 +84,7 @@ class Event:
         figures = {k: v.value if isinstance(v, Enum) else v for k, v in vars(self).items()}
         change = figures.pop("change", None)
         if figures.get("force", ()) is None:
-            del figures["force"]
+            del figures["force"], figures["force_std"]
         return {"event": self.kind, **figures, **(change.figures() if change else {})}
 
 
@@ -95,6 +96,7 @@ class Contact(Event):
     onset: int
     onset_t: float | None
     force: list[float] | None  # on a body's tool, in newtons
+    force_std: float | None  # the root mean square of that vector's error
 
 
 @dataclass(frozen=True)

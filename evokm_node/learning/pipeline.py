@@ -12,7 +12,7 @@ from evokm_node.learning.diagnosis.detector import ChangeDetector
 from evokm_node.learning.diagnosis.hindsight import Hindsight
 from evokm_node.learning.diagnosis.noise import Noise, Scored
 from evokm_node.learning.diagnosis.poses import PoseDetector
-from evokm_node.learning.events import Reason
+from evokm_node.learning.events import ContactEnded, Reason
 from evokm_node.learning.prequential import PrequentialError, Residuals
 from evokm_node.learning.readings.faults import Faults
 from evokm_node.learning.readings.rest import Rest
@@ -94,7 +94,7 @@ class SamplePipeline:
             self.transitions.admit(blocks, steps, moving & False, learn=False)
             self.transitions.schedule.owe(Reason.NEW_CLASS if model else None)
             return len(rows)
-        held = self._knowledge.current.changes
+        held, told = self._knowledge.current.changes, len(counters.news)
         scored, versions = Scored.by(model, layout, rows), self.transitions.versions
         if ranges := self.rest.ranges:
             detector.bounds = np.array([ranges.low, ranges.high])
@@ -112,6 +112,9 @@ class SamplePipeline:
             if versions.pinned and (model := versions.serving):
                 new, widths = Scored.by(model, layout, new.rows), np.ones(1)
             self.errors.add(model.outputs, new, widths)
+        for _, event in counters.news[told:]:
+            if isinstance(event, ContactEnded) and not event.learned:
+                self.errors.excuse(event.onset, int(rows[0, NUMBER]))
         if self._poses and (self._knowledge.current.changes != held or self.faults.lasting):
             self.errors.clear()  # it would be long before enough poses had replaced those
         return len(contact)

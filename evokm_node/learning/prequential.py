@@ -30,14 +30,15 @@ def errors_of(frames: Frames, first: Array) -> Errors:
     named = {outputs.names[outputs.owner[c]]: c for c in columns}
     order = [name for name in outputs.names if name in named]
     sizes = [{name: float(values[named[name]]) for name in order} for values in (ratios, peaks)]
-    force = None
-    if (forces := _forces(frames.model, frames.layout, scored)) is not None:
-        force = forces[np.argsort((forces**2).sum(1))[len(forces) // 2 :]].mean(0).tolist()
-    return Errors(sizes[0], sizes[1], int(first[NUMBER]), stamp(first), force)
+    force = doubt = None
+    if found := _forces(frames.model, frames.layout, scored):
+        strongest = np.argsort((found[0] ** 2).sum(1))[len(found[0]) // 2 :]
+        force, doubt = (own[strongest].mean(0).tolist() for own in found)
+    return Errors(sizes[0], sizes[1], int(first[NUMBER]), stamp(first), force, doubt)
 
 
-def _forces(model: Model, layout: Layout, scored: Scored) -> Array | None:
-    """(n, 3): on the tool of a body's first arm."""
+def _forces(model: Model, layout: Layout, scored: Scored) -> tuple[Array, Array] | None:
+    """As `Tool.force`, on the tool of a body's first arm."""
     for tool in Tool.all_of(model)[:1]:
         z = model.inputs.encode(layout.x(scored.rows))
         return tool.force(z, scored.residuals, np.sqrt(scored.variance + scored.sticking))
@@ -65,7 +66,7 @@ class Residuals:
         return [
             ({"t": t} if t == t else {})
             | {"data": own, "z": sizes, "contact": contact, "names": outputs.names}
-            | ({} if forces is None else {"force": forces[row].tolist()})
+            | ({} if forces is None else {"force": forces[0][row].tolist()})
             for row, (t, own, sizes, contact) in enumerate(zip(*parts, strict=True))
         ]
 
@@ -75,6 +76,11 @@ class PrequentialError:
         self._layout = layout
         self._recent: deque[tuple[Coding, Array, Array, Array]] = deque()
         self._length = 0
+        self._contacts = deque[tuple[int, int]](maxlen=RECENT // 10)
+
+    def excuse(self, first: int, end: int) -> None:
+        """These rows were a contact, which is no error of the model's."""
+        self._contacts.append((first, end))
 
     def add(self, outputs: Coding, scored: Scored, widths: Array | float) -> None:
         sizes = scored.residuals**2 / (scored.variance * widths + scored.sticking)
@@ -109,6 +115,10 @@ class PrequentialError:
         sizes = np.concatenate([own for *_, own in self._recent])
         # A lone false reading is no error of the model's.
         sound = (sizes < NORMAL**4) | (medians(sizes[:, None])[:, 0] > NORMAL**2) | any(classes)
+        for first, end in self._contacts:
+            sound &= (trace["rows"] < first) | (trace["rows"] >= end)
+        if not sound.any():
+            return {"rms_error": None, "nmse": None, "z": None}
         squared = (np.where(classes, delta != 0, delta) ** 2)[sound].mean(0)
         turns = np.array([(c.period or 2 * np.pi) / (2 * np.pi) for c in coding.channels])
         variance = np.where(classes, 1.0, coding.by_channel(coding.scale**2) * turns**2)

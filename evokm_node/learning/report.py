@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from evokm_node.body.tool import Tool
+from evokm_node.learning.changes import Change
 from evokm_node.learning.events import Trouble
 from evokm_node.learning.knowledge import NO_LOAD, Context, Knowledge
 from evokm_node.learning.pipeline import SamplePipeline
 from evokm_node.learning.prequential import RECENT
+
+CANCELLED = 0.05  # of the greatest step: sizes are seldom known better than this
 
 
 def status(pipeline: SamplePipeline) -> dict[str, Any]:
@@ -42,10 +46,28 @@ def status(pipeline: SamplePipeline) -> dict[str, Any]:
         "payload": _payload(knowledge, context),
         "internal_error": error if counters.seen < error_row + RECENT else None,
         "tested": knowledge.noise.tested,
-        "changes": [c.figures() | {"since": c.onset[1]} for c in knowledge.holding],
-        "wear": [c.figures() for c in knowledge.slow if not c.reversible],
+        "changes": (changes := _totals(knowledge.holding)),
+        "wear": [own for own in changes if "trend" in own and not own.get("reversible")],
         **pipeline.errors.errors(),
     }
+
+
+def _totals(changes: list[Change]) -> list[dict[str, Any]]:
+    """One for each cause and channel, unless its steps cancel, as a slip and its repair do."""
+    groups: dict[object, list[Change]] = {}
+    for change in changes:
+        groups.setdefault(change.key, []).append(change)
+    totals = []
+    for steps in groups.values():
+        total = steps[-1]
+        if len(steps) > 1 and total.size is not None:
+            sizes, std = [own.size or 0 for own in steps], math.hypot(*(c.std or 0 for c in steps))
+            if abs(sum(sizes)) < max(2 * std, CANCELLED * max(map(abs, sizes))):
+                continue
+            trends = [own.trend for own in steps if own.trend is not None]
+            total = replace(total, size=sum(sizes), std=std, trend=trends[-1] if trends else None)
+        totals.append(total.figures() | {"since": steps[0].onset[1]})
+    return totals
 
 
 def contexts(knowledge: Knowledge) -> list[dict[str, Any]]:

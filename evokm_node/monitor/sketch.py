@@ -15,8 +15,8 @@ from evokm_node.kernels.base import Kernel
 from evokm_node.kernels.combined import Select
 from evokm_node.kernels.physics import Chain
 from evokm_node.kernels.text import parse_kernel
-from evokm_node.node.answers import CAUSES, CHANGES
-from evokm_node.node.status_text import short
+from evokm_node.node.answers import CAUSES, found_by
+from evokm_node.node.status_text import change, short
 from evokm_ports.wire import Message
 
 Names = tuple[str, ...]
@@ -24,6 +24,8 @@ Names = tuple[str, ...]
 
 def sketch(status: Message) -> Message | None:
     """None unless the model has a chain."""
+    if "chain" in status:
+        return _kinematic(status)
     inputs, body = (*status["inputs"], *status["derived"]), None
     positions: Names = ()
     joint_of: dict[str, int] = {}  # for each channel that has one
@@ -38,14 +40,43 @@ def sketch(status: Message) -> Message | None:
             joint_of |= dict.fromkeys(machine["outputs"], at)
     if body is None:
         return None
-    marks: dict[int, dict[str, None]] = {}
-    for joint, text in _findings(status, body, joint_of):
-        marks.setdefault(joint, {})[text] = None
     return {
         "joints": _joints(body, positions),
-        "gravity": bool(body.gravity.any()),
-        "marks": [{"joint": joint, "text": [*texts]} for joint, texts in marks.items()],
+        "caption": "gravity ↓" if body.gravity.any() else "no gravity",
+        "marks": _marks([*_in_channels(status, joint_of), *_at_tool(status, body, joint_of)]),
     }
+
+
+def _kinematic(status: Message) -> Message:
+    """From the sensor along the joints to the tool. A fixed sensor stands apart from them."""
+    joints, tips = status["chain"]["joints"], status["chain"]["tool"]["points"]
+    ends = [{"name": "sensor", "point": [0, 0, 0]}, *({"name": "tool", "point": p} for p in tips)]
+    parts = [ends[0], *joints, *ends[1:]]
+    points = np.array([own["point"] for own in parts], float)
+    view, names = _view(points, np.eye(3)[2]), status["inputs"]
+    drawn = []
+    for k, own in enumerate(parts):
+        is_joint, label = "axis" in own, own["name"]
+        if is_joint:
+            label = str(names.index(label) + 1) if label in names else "′"
+        drawn.append(
+            {
+                "point": (points[k] @ view).tolist(),
+                "axis": (own.get("axis", [0] * 3) @ view).tolist(),
+            }
+            | {"slides": own.get("kind") == "sliding", "mimic": label == "′", "end": not is_joint}
+            | {"first": k == 0 or (k == 1 and own.get("carries") == "tool")}
+            | {"label": label, "name": own["name"]}
+        )
+    places = {"sensor_moved": 0, "tool": min(len(joints) + 1, len(parts) - 1)}
+    moved = (own for own in status["changes"] if own["cause"] in places)
+    found = [(places[own["cause"]], change(own)) for own in moved]
+    found += _in_channels(status, {own["name"]: k for k, own in enumerate(joints, 1)})
+    return {"joints": drawn, "caption": "the sensor's z ↑", "marks": _marks(found)}
+
+
+def _marks(findings: list[tuple[int, str]]) -> list[Message]:
+    return [{"joint": joint, "text": text} for joint, text in sorted({*findings})]
 
 
 @lru_cache(256)
@@ -68,7 +99,8 @@ def _chains(kernel: Kernel, inputs: Names) -> Iterator[tuple[Chain, Names]]:
 
 def _joints(body: Body, positions: Names) -> list[Message]:
     """Chains stand side by side, since no torque tells where one is from another."""
-    linkage, view = body.linkage, _view(body)
+    up = -body.gravity / np.linalg.norm(body.gravity) if body.gravity.any() else np.eye(3)[2]
+    linkage, view = body.linkage, _view(body.points, up)
     points, axes, edge = body.points @ view, body.frames[:, :, 2] @ view, 0.0
     gap = 0.4 * (max(np.ptp(points[own], axis=0).max() for own in linkage.chains) or 1.0)
     for own in linkage.chains:
@@ -85,15 +117,22 @@ def _joints(body: Body, positions: Names) -> list[Message]:
     return joints
 
 
-def _view(body: Body) -> Array:
-    """(3, 2): from a little above its widest side, with any gravity pointing down the page."""
-    up = -body.gravity / np.linalg.norm(body.gravity) if body.gravity.any() else np.eye(3)[2]
+def _view(points: Array, up: Array) -> Array:
+    """(3, 2): the projection from a little above the widest side of these points."""
     level = np.linalg.svd(up[None])[2][1:]  # (2, 3)
-    wide, deep = np.linalg.svd((body.points - body.points.mean(0)) @ level.T)[2] @ level
+    wide, deep = np.linalg.svd((points - points.mean(0)) @ level.T)[2] @ level
     return np.array([0.9 * wide + 0.44 * deep, 0.94 * up + 0.34 * (0.9 * deep - 0.44 * wide)]).T
 
 
-def _findings(status: Message, body: Body, joint_of: dict[str, int]) -> Iterator[tuple[int, str]]:
+def _in_channels(status: Message, joint_of: dict[str, int]) -> Iterator[tuple[int, str]]:
+    for names in status.get("faulty", {}).values():
+        yield from ((joint_of[name], f"{name}: fault") for name in names if name in joint_of)
+    for own in status.get("changes", ()):
+        if (channel := own.get("channel")) in joint_of and not own.get("reversible"):
+            yield joint_of[channel], f"{channel}: {CAUSES[own['cause']][0]}"
+
+
+def _at_tool(status: Message, body: Body, joint_of: dict[str, int]) -> Iterator[tuple[int, str]]:
     def tool(event: Message) -> int:
         """The last joint of the chain that erred most, or else of the longest."""
         erred, chains = event.get("outputs", {}), body.linkage.chains
@@ -101,15 +140,8 @@ def _findings(status: Message, body: Body, joint_of: dict[str, int]) -> Iterator
         chain = max(chains, key=lambda c: (c.start <= worst < c.stop, c.stop - c.start))
         return int(chain.stop) - 1
 
-    drifts = [event for event in status["latest"] if event["event"] == "drift"]
-    for names in status.get("faulty", {}).values():
-        yield from ((joint_of[name], f"{name}: fault") for name in names if name in joint_of)
-    lasting = (own for own in drifts[:CHANGES] if own["reason"] != "return")
-    for own in (*lasting, *status.get("wear", ())):
-        if (channel := own.get("channel")) in joint_of:
-            yield joint_of[channel], f"{channel}: {CAUSES[own['cause']][0]}"
     if (payload := status.get("payload")) and abs(payload["mass"]) > 3 * payload["std"]:
-        picked: Message = next((own for own in drifts if own.get("cause") == "payload"), {})
+        picked = found_by({"cause": "payload"}, status["latest"])
         yield tool(picked), f"payload {short(payload['mass'], 2, '+')} kg"
     for own in status["latest"] if status["state"] == "contact" else ():
         if own["event"] == "contact" and "force" in own:

@@ -8,22 +8,49 @@ from functools import partial
 
 from evokm_node.monitor.sketch import sketch
 from evokm_node.monitor.watcher import Watcher
-from evokm_node.node.answers import CAUSES, as_believed
+from evokm_node.node.answers import CAUSES, DRIVES_OFF, as_believed, is_revised_by
 from evokm_node.node.status_text import context_names, describe, origin
 from evokm_ports.wire import Message
 
 
 def story(watcher: Watcher, name: str, status: Message) -> Message:
     ask = partial(watcher.ask, mapping=name)
-    ops = () if status.get("follows") else ("errors", "trace", "searches", "versions", "contexts")
+    ops: tuple[str, ...] = (
+        () if status.get("follows") else ("errors", "trace", "searches", "versions", "contexts")
+    )
+    ops += ("poses",) * bool(ops and "chain" in status)
     told, events = {op: ask(op) for op in ops}, ask("history")["events"]
     names = context_names(events, told["contexts"]["contexts"] if ops else ())
     for event in events:
         event |= {"text": describe(event, names), "name": names.get(event.get("context"))}
+    for at, event in enumerate(events):
+        for earlier in events[:at] if event["event"] == "revised" else ():
+            earlier["revised"] = earlier.get("revised") or is_revised_by(earlier, event)
     for promotion in told["versions"]["promotions"] if ops else ():
         promotion["origin"] = origin(promotion)
     lines = wear(events, status.get("changes", ()), time.time())
-    return told | {"events": events, "body": sketch(status), "wear": lines}
+    return told | {
+        "events": events,
+        "body": sketch(status),
+        "wear": lines,
+        "pauses": pauses(events, status, time.time()),
+    }
+
+
+def pauses(events: Sequence[Message], status: Message, now: float) -> list[Message]:
+    """The times in which the node was down or the drives were off."""
+    found: list[Message] = []
+    off: Message | None = None
+    for event in events:
+        kind, place = event["event"], {"t": event["t"], "row": event.get("row")}
+        if off and kind in ("started", "withholding_ended"):
+            off["end"], off = place, None
+        if kind == "started" and event["last_row_t"]:
+            found.append({"kind": "node down", "start": {"t": event["last_row_t"]}, "end": place})
+        elif kind == "withholding" and event["reason"] in DRIVES_OFF and not off:
+            until = {"t": now, "row": status["accepted"]}
+            found.append(off := {"kind": "drives off", "start": place, "end": until})
+    return found
 
 
 def wear(events: Sequence[Message], changes: Sequence[Message], now: float) -> list[Message]:

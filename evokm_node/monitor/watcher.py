@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from evokm_node.node.answers import NEWS, answers, latest
+from evokm_node.node.answers import answers, latest
 from evokm_node.node.status_text import condition, context_names, describe, remarks
 from evokm_ports import Connection, Keys, PortError
 from evokm_ports.wire import Message
@@ -27,7 +27,7 @@ class Gauge:
         self.link, self._history = link, history
         self.searches: deque[Message] = deque(maxlen=8)  # that a page asked for
         self._latest: list[Message] = []
-        self._known: list[object] = []
+        self._news: float | None = None
         self._counts: deque[tuple[float, int, int]] = deque(maxlen=5)
         self._latencies: deque[float] = deque(maxlen=100)
 
@@ -42,8 +42,8 @@ class Gauge:
             began = time.perf_counter()
             self.link.request({"x": x, "probe": True})
             self._latencies.append(time.perf_counter() - began)
-        if (news := [*map(status.get, NEWS)]) != self._known:
-            self._latest, self._known = latest(self._history()["events"]), news
+        if status["news"] != self._news:
+            self._latest, self._news = latest(self._history()["events"]), status["news"]
         return status | {
             "latest": self._latest,
             "answers": answers(status, self._latest),

@@ -5,13 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from evokm_node.node.status_text import change, condition, push, short
+from evokm_node.node.status_text import change, condition, describe, push, short
 from evokm_ports.wire import Message
 
-CHANGES, OUTPUTS = 3, 6  # the most that are listed
+OUTPUTS = 6  # the most that are listed
 COVERED = 0.9  # of the limits, from which on exploring gains little
 _CHANGE = ("cause", "channel", "size", "size_std", "trend", "other_channels")
-NEWS = ("version", "context", "state", "drifts", "contacts")  # move when `latest` may have
+DRIVES_OFF = ("drives_off", "disabled")  # the reasons for withholding rows that mean this
+_MILESTONES = {"ready": "{}.", "started": "{}.", "withholding": "The drives last went off."}
+# The events that `latest` depends on. The status has the time of the newest as `news`.
+NEWS = (
+    *_MILESTONES,
+    "drift",
+    "revised",
+    "contact",
+    "contact_ended",
+    "recalled",
+    "context_started",
+    "reset",
+)
 # For each condition: whether it is ready, and what to do.
 _CONDITIONS = {
     "disk trouble": ("It predicts, but cannot keep rows.", "Free the disk of its state folder."),
@@ -56,62 +68,77 @@ def since_reset(events: Sequence[Message]) -> Sequence[Message]:
     return events[max((i + 1 for i, e in enumerate(events) if e["event"] == "reset"), default=0) :]
 
 
+def is_revised_by(report: Message, event: Message) -> bool:
+    """Whether the event revises this drift, or the beginning or the end of this contact."""
+    kind = report["event"].removesuffix("_ended")
+    return bool(event.get("revises") == kind and event["onset"] == report.get("onset"))
+
+
 def as_believed(events: Sequence[Message]) -> list[Message]:
-    """Those since the last reset, with each revised drift as it is now believed, or left out."""
+    """Those since the last reset, with each revised report as it is now believed, or left out."""
     believed: list[Message] = []
     for event in since_reset(events):
-        if event["event"] == "revised" and event["revises"] == "drift":
-            same = (i for i, own in enumerate(believed) if own["event"] == "drift")
-            for at in [i for i in same if believed[i]["onset"] == event["onset"]][-1:]:
-                old = {key: own for key, own in believed[at].items() if key not in _CHANGE}
-                new = old | {key: event[key] for key in _CHANGE if key in event}
-                believed[at : at + 1] = [new] * (event["now"] == "drift")
+        if event["event"] == "revised":
+            figures = {key: event[key] for key in _CHANGE if key in event}
+            believed = [
+                {k: v for k, v in own.items() if k not in _CHANGE} | figures if revised else own
+                for own in believed
+                if not (revised := is_revised_by(own, event)) or own["event"] == event["now"]
+            ]
         believed.append(event)
     return believed
 
 
 def latest(events: Sequence[Message]) -> list[Message]:
-    """Newest first: the last drift of each cause and channel, and the last contact."""
-    drifts: dict[object, Message] = {}
+    """Newest first: the last drift of each cause and channel, the last contact and milestones."""
+    starts = [event for event in events if event["event"] == "started"]
+    newest: dict[object, Message] = {}
     ended, lasting = [], []
     for event in as_believed(events):
         if (kind := event["event"]) == "drift":
-            drifts[event.get("cause", "unknown"), event.get("channel")] = event
+            newest[event.get("cause", "unknown"), event.get("channel")] = event
         elif kind == "contact_ended" and not event["learned"]:
             ended = [event]
+        elif kind == "ready" or (kind == "withholding" and event["reason"] in DRIVES_OFF):
+            newest[kind] = event
         if kind in ("contact", "contact_ended", "drift", "recalled", "context_started"):
             lasting = [event] * (kind == "contact")  # one that became a change was no contact
-    return sorted([*drifts.values(), *(lasting or ended)], key=lambda event: -event["t"])
+    return sorted(
+        [*newest.values(), *(lasting or ended), *starts[-1:]], key=lambda event: -event["t"]
+    )
+
+
+def found_by(own: Message, news: Sequence[Message]) -> Message:
+    """The newest drift among the `latest` that led to this change in the status, or {}."""
+    key, drifts = (own["cause"], own.get("channel")), (e for e in news if e["event"] == "drift")
+    return next((e for e in drifts if (e.get("cause", "unknown"), e.get("channel")) == key), {})
 
 
 def answers(status: Message, news: Sequence[Message]) -> dict[str, list[Message]]:
     """For each question, lines with a `text` and perhaps its time `t`. `news` are the `latest`."""
-    drifts = [event for event in news if event["event"] == "drift"][:CHANGES]
-    told = {"Is it ready?": _lines(_ready(status))}
+    milestones = [
+        {"text": _MILESTONES[kind].format(describe(event).capitalize()), "t": event["t"]}
+        for event in reversed(news)
+        if (kind := event["event"]) in _MILESTONES
+    ]
+    told = {"Is it ready?": _lines(_ready(status)) + milestones}
     if not status.get("follows"):
-        contacts = [event for event in news if event["event"] != "drift"]
         told["What is it holding?"] = _lines(_holding(status))
-        told["What changed?"] = [
-            *({"text": _changed(event), "t": event["t"]} for event in drifts),
-            *_lines(f"Wear so far: {change(own)}." for own in status["wear"]),
-            *_lines(f"It comes back by itself: {change(own)}." for own in _reversible(status)),
-            *({"text": f"Last contact: {push(event)}.", "t": event["t"]} for event in contacts),
-        ] or [{"text": "Nothing."}]
-    return told | {"What should I do?": _lines(_advice(status, drifts)) or [{"text": "Nothing."}]}
+        held = [_held(own, found_by(own, news)) for own in reversed(status["changes"])]
+        told["What changed?"] = held or [{"text": "Nothing differs from what it first learned."}]
+        for event in (own for own in news if own["event"] in ("contact", "contact_ended")):
+            told["What changed?"].append({"text": f"Last contact: {push(event)}.", "t": event["t"]})
+    return told | {"What should I do?": _lines(_advice(status)) or [{"text": "Nothing."}]}
 
 
 def _lines(texts: Iterator[str]) -> list[Message]:
     return [{"text": text} for text in dict.fromkeys(texts) if text]
 
 
-def _reversible(status: Message) -> list[Message]:
-    return [own for own in status.get("changes", ()) if own.get("reversible")]
-
-
-def _changed(drift: Message) -> str:
-    if drift["reason"] == "return":
-        return f"Back to an earlier state{f': {change(drift)}' * ('size' in drift)}."
-    return f"{drift['reason'].capitalize()}: {change(drift)}."
+def _held(own: Message, drift: Message) -> Message:
+    kind = "Wear so far" if own.get("trend") else "Now"
+    kind = "It comes back by itself" if own.get("reversible") else kind
+    return {"text": f"{kind}: {change(own)}."} | ({"t": drift["t"]} if drift else {})
 
 
 def _ready(status: Message) -> Iterator[str]:
@@ -131,42 +158,48 @@ def _ready(status: Message) -> Iterator[str]:
     more = f", and {len(errors) - OUTPUTS} more" * (len(errors) > OUTPUTS)
     if errors:
         yield f"Recent rms error: {', '.join(errors[:OUTPUTS])}{more}."
+    if accuracy := status.get("accuracy"):
+        sizes = ", ".join(f"{name} ±{short(size, 2)}" for name, size in accuracy.items())
+        yield f"Expected rms error at new poses: {sizes}."
     if "coverage" in status and status["version"]:
         yield f"It knows {100 * status['coverage']:.0f} % of the range within its limits."
 
 
 def _holding(status: Message) -> Iterator[str]:
     name, payload = status["context_name"], status["payload"]
-    yield f"Context {name}." if name else f"Context {status['context']}, which has no name."
     if payload and not (payload["mass"] or payload["std"]):
-        yield "No more than when the body was first learned."
+        yield "0 kg more than when the arm was first learned."
     elif payload:
         lever = math.hypot(*payload["centre"])
         where = f", {short(lever, 2)} m from the last joint"
         yield (
-            f"{short(payload['mass'], 3, '+')} ± {short(payload['std'], 1)} kg since the body was "
-            f"first learned{where * (lever > 0 and abs(payload['mass']) > 3 * payload['std'])}."
+            f"{short(abs(payload['mass']))} ± {short(payload['std'], 1)} kg "
+            f"{'less' if payload['mass'] < 0 else 'more'} than when the arm was first learned"
+            f"{where * (lever > 0 and abs(payload['mass']) > 3 * payload['std'])}."
         )
+    elif "chain" in status:
+        tools = [own for own in status["changes"] if own["cause"] == "tool"]
+        yield f"Another tool: {change(tools[0])}." if tools else "The tool that it first learned."
+    yield f"Context {name}." if name else f"Context {status['context']}, which has no name."
     if payload and not status["torque_scale"]:
         yield "Masses and forces assume outputs in N·m."
 
 
-def _advice(status: Message, drifts: Sequence[Message]) -> Iterator[str]:
+def _advice(status: Message) -> Iterator[str]:
     faulty = dict.fromkeys(name for names in status.get("faulty", {}).values() for name in names)
     silent = status.get("pairing", {}).get("silent", ())
     yield _CONDITIONS[condition(status)][1].format(
         faulty=f"the sensor of {', '.join(faulty)}" if faulty else "why its rows are rejected",
         silent=", ".join(silent) or "the sensors and their connections",
     )
-    for drift in (own for own in drifts if own["reason"] != "return"):
-        key = drift.get("cause"), drift.get("channel")
-        if any((own["cause"], own.get("channel")) == key for own in _reversible(status)):
+    for own in reversed(status.get("changes", ())):
+        if own.get("reversible"):
             yield "A change that comes back, such as a warm-up, is no wear and needs no repair."
-        elif key[0] == "friction" and drift.get("trend") and drift["size"] < 0:
+        elif own["cause"] == "friction" and own.get("trend") and own["size"] < 0:
             yield "Falling friction is usually a warm-up. See whether it returns after a rest."
-        elif drift.get("cause") in CAUSES:
-            yield CAUSES[drift["cause"]][1].format(channel=drift.get("channel"))
-        elif drift is drifts[0] and not status["context_name"]:
+        elif own["cause"] in CAUSES:
+            yield CAUSES[own["cause"]][1].format(channel=own.get("channel"))
+        elif not status["context_name"]:
             yield "If nobody changed the robot, look for a part that has come loose."
     if status["version"] and status.get("coverage", 1) < COVERED and not status.get("follows"):
         yield "Before work in new poses, run the motion that `evokm explore` proposes."

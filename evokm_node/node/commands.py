@@ -16,6 +16,7 @@ from evokm_node.machines.model import Model
 from evokm_node.node.ingest.requests import refusing
 from evokm_node.node.jobs.supervisor import Workers
 from evokm_node.node.mapping import Mapping
+from evokm_node.node.serving.calibration import pose_errors
 from evokm_node.node.trainer import Trainer
 from evokm_ports import PortError, Request, wire
 from evokm_ports.wire import Message, show
@@ -25,6 +26,7 @@ READING = (
     "status",
     "history",
     "trace",
+    "poses",
     "versions",
     "model",
     "rows",
@@ -103,6 +105,11 @@ class Commands:
         return self._trainer(request).service.read(
             lambda own: own.errors.trace() | {"labels": own.labels}
         )
+
+    def poses(self, request: Request) -> Message:
+        """Give the serving model's errors on the newest rows that it has learned."""
+        trainer = self._trainer(request)
+        return pose_errors(trainer.serving_model(), trainer.config.layout, trainer.rows())
 
     def versions(self, request: Request) -> Message:
         """List the versions that are kept, each with its context."""

@@ -12,8 +12,10 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.machines import model_file
 from evokm_node.machines.model import Model
+from evokm_node.node.answers import COVERED, NEWS, since_reset
 from evokm_node.node.config import MappingConfig
 from evokm_node.node.model_transfer import ROOM, Shipping, is_large
+from evokm_node.node.serving.calibration import CalibrationStatus
 from evokm_node.node.serving.explorer import Explorer
 from evokm_node.node.serving.predictor import Predictor
 from evokm_node.node.status_text import condition, describe
@@ -23,6 +25,7 @@ from evokm_ports.wire import Message
 
 log = logging.getLogger("evokm")
 
+COVERAGE_SECONDS = 5  # between two looks at the coverage, while nobody asks for it
 _TROUBLE = (
     *("fault", "contact", "drift", "job_failed", "storage_failed", "damaged"),
     "internal_error",
@@ -49,6 +52,7 @@ class Mapping:
         self._models.on_reader = self._publish_model  # so a late joiner gets the current one
         self._published: Model | None = None
         self.shipping, self._condition = Shipping(), ("", 0.0)
+        self._calibration, self._ticks = CalibrationStatus(), 0
 
     def serve(self, model: Model | None, passing: bool = False) -> None:
         old, self.model = self.model, model
@@ -120,7 +124,10 @@ class Mapping:
         # A slow reader loses messages, and must not go on with a discarded model for that.
         if self.model is not self._published or self.discarded:
             self._publish_model()
-        self._note_condition(self.vitals())
+        vitals, self._ticks = self.vitals(), self._ticks + 1
+        if not self._ticks % COVERAGE_SECONDS and "coverage" not in self._readiness():
+            vitals |= self.explorer.status(self.model, vitals.get("accepted", 0))
+        self._note_condition(vitals)
 
     def vitals(self) -> Message:
         """The part of the status that says how it is."""
@@ -129,13 +136,29 @@ class Mapping:
     def report(self) -> Message:
         """The status, with the mapping's condition in words and the time since which it holds."""
         status = self.status()
-        status |= self.explorer.status(self.model, status["accepted"])
+        status |= self.explorer.status(self.model, status["accepted"]) | self._calibration(
+            self.model
+        )
         self._note_condition(status)
-        return status | dict(zip(("condition", "since"), self._condition, strict=True))
+        news = (own["t"] for own in reversed(self.history.events) if own["event"] in NEWS)
+        return (
+            status
+            | {"news": next(news, None)}
+            | dict(zip(("condition", "since"), self._condition, strict=True))
+        )
 
     def _note_condition(self, status: Message) -> None:
         if (words := condition(status)) != self._condition[0]:
             self._condition = words, time.time()
+        reached = {"healthy": words == "healthy", "coverage": status.get("coverage", 0) > COVERED}
+        for reason in (own for own in reached if reached[own] and own not in self._readiness()):
+            self.announce("ready", reason=reason)
+
+    def _readiness(self) -> set[str]:
+        """The reasons for which it has said that it is ready."""
+        return {
+            own["reason"] for own in since_reset(self.history.events) if own["event"] == "ready"
+        }
 
     def status(self) -> Message:
         model, layout = self.model, self.config.layout

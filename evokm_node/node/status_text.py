@@ -20,11 +20,11 @@ CONDITIONS = (
 _CAUSES = {
     "payload": "the payload changed by {size} kg",
     "friction": "the friction in {channel} changed by {size}",
-    "input_offset": "{channel} slipped by {size}",
-    "output_offset": "{channel} is offset by {size}",
+    "input_offset": "{channel} has slipped, and reads {amount} too {side}",
+    "output_offset": "{channel} is offset, and reads {amount} too {side}",
     "output_gain": "the gain of {channel} changed by {size} %",
-    "tool": "the tool's point moved by {size}",
-    "sensor_moved": "the sensor moved by {size}",
+    "tool": "the tool's point moved by {amount}",
+    "sensor_moved": "the sensor moved by {amount}",
 }
 _FAULTS = {
     "spike": "a spike",
@@ -41,6 +41,10 @@ _WITHHELD = {
     "drives_off": "the drives are off",
     "disabled": "the robot is not enabled",
     "unexplained": "no possible change explains them",
+}
+_READY = {
+    "healthy": "its model is good on rows that it had not seen",
+    "coverage": "it knows over 90 % of the range within its limits",
 }
 _REVISED = {
     "contact": "it was a contact",
@@ -153,6 +157,12 @@ def short(value: float, digits: int = 3, sign: str = "") -> str:
     return f"{float(f'{value:.{digits}g}'):{sign}g}"
 
 
+def duration(seconds: float) -> str:
+    units = (86400, "days"), (3600, "h"), (60, "min")
+    size, unit = next((own for own in units if seconds >= 2 * own[0]), (1, "s"))
+    return f"{max(seconds, 0) / size:.0f} {unit}"
+
+
 def context_names(
     events: Sequence[dict[str, Any]], contexts: Sequence[dict[str, Any]] = ()
 ) -> dict[int, str]:
@@ -168,7 +178,7 @@ def describe(event: dict[str, Any], names: Mapping[int, str] | None = None) -> s
 
 
 def change(figures: dict[str, Any]) -> str:
-    """A drift's cause and size, or those of an entry in the status' `wear`."""
+    """A drift's cause and size, or those of an entry in the status' `changes`."""
     cause = figures.get("cause")  # which a stored history may lack
     if cause not in _CAUSES or "size" not in figures:
         outputs = ", ".join(figures.get("outputs", ())) or "the mapping"
@@ -177,16 +187,26 @@ def change(figures: dict[str, Any]) -> str:
     unit = 100 if cause == "output_gain" else 1
     size, std = short(unit * figures["size"], 3, "+"), figures.get("size_std")
     size += f" ± {short(unit * std, 1)}" if std else ""
-    text = _CAUSES[cause].format(size=size, channel=figures.get("channel"))
+    # A slip's size is what the reading lacks, and an offset's is what it has too much.
+    side = "high" if (figures["size"] > 0) == (cause == "output_offset") else "low"
+    text = _CAUSES[cause].format(
+        size=size, amount=size[1:], side=side, channel=figures.get("channel")
+    )
     text += ", and the other outputs changed too" * bool(figures.get("other_channels"))
     trend = None if figures.get("reversible") else figures.get("trend")
-    return text + (f" ({short(unit * trend, 2, '+')} an hour)" if trend else "")
+    if not trend:
+        return text
+    way = "growing" if (trend > 0) == (figures["size"] > 0) else "shrinking"
+    return f"{text} ({way} by {short(unit * abs(trend), 2)} an hour)"
 
 
 def push(contact: dict[str, Any]) -> str:
     """A contact's force, or else its greatest errors."""
     if force := contact.get("force"):
-        return f"a force of {short(math.hypot(*force), 2)} N"
+        doubt = f" ± {short(std, 1)}" if (std := contact.get("force_std")) else ""
+        erred = contact.get("outputs", {})
+        where = f", which showed most in {max(erred, key=erred.get)}" if erred else ""
+        return f"a force of {short(math.hypot(*force), 2)}{doubt} N{where}"
     sizes = (f"{short(size, 2, '+')} in {name}" for name, size in contact["sizes"].items())
     return f"an error of {', '.join(sizes)}"
 
@@ -230,6 +250,12 @@ def _sentence(event: dict[str, Any], context: str) -> str:
         what += f" in {', '.join(event['channels'])}" if event.get("channels") else ""
         cleared = kind == "fault_cleared"
         return f"sensor fault cleared: {what}" if cleared else f"sensor fault: {what}"
+    if kind == "started":
+        if not (last := event.get("last_row_t")):
+            return "the node started"
+        return f"the node started, {duration(event['t'] - last)} after the last row had come"
+    if kind == "ready":
+        return f"ready: {_READY[reason]}"
     if kind == "withholding":
         return f"withholding rows, since {_WITHHELD[reason]}"
     if kind == "drift":

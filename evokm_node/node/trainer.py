@@ -68,6 +68,7 @@ class Trainer(Mapping):
         self._patience = min(GATHER_SECONDS + GATHER_SECONDS_EACH * (mappings - 1), 1.0)
         self._failures, self._not_before = 0, 0.0
         self._act()
+        self.announce("started", last_row_t=service.journal.heard or None)
 
     # Rows
 

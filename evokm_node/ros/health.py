@@ -62,6 +62,11 @@ def diagnosis(
         "payload std": payload.get("std"),
         "coverage": status.get("coverage"),
         **{f"last change: {key}": drift.get(key) for key in ("cause", "channel", "size")},
+        **{
+            " ".join(filter(None, ["change:", own["cause"], own.get("channel")])): own.get("size")
+            for own in status.get("changes", ())
+        },
+        **{f"accuracy: {name}": size for name, size in status.get("accuracy", {}).items()},
         "last contact: force": force and math.hypot(*force),
     }
     figures |= {key: value for key, value in if_known.items() if value is not None}

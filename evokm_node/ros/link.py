@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from evokm_node.client import Client
-from evokm_node.node.answers import NEWS, latest
+from evokm_node.node.answers import latest
 from evokm_node.ros.streams import Row
 from evokm_ports import Connection, Keys, PortError
 from evokm_ports.wire import Message
@@ -115,7 +115,7 @@ class Link:
                         self._up.set()
                     reply = commands.request({"op": "status", "mapping": name})
                     status = reply["mappings"][name]
-                    if any(status.get(key) != (self.status or {}).get(key) for key in NEWS):
+                    if status["news"] != (self.status or {}).get("news"):
                         history = commands.request({"op": "history", "mapping": name})
                         self.latest = latest(history["events"])
                     self.status = status

@@ -16,6 +16,7 @@ SLIP |= {"size": 0.1, "size_std": 0.01, "t": 1}
 WORN = {"cause": "friction", "channel": "tc", "size": 120.0, "size_std": 20.0, "trend": 0.5}
 STATUS = {"version": 1, "nmse": 0.01, "state": "healthy", "condition": "healthy", "classes": {}}
 STATUS |= {"context": 1, "context_name": None, "payload": None, "wear": [], "latest": []}
+STATUS |= {"changes": []}
 
 
 def touch(kind, newtons, t, learned=False):
@@ -28,31 +29,37 @@ def told(events, question, **status):
 
 def test_a_contact_that_became_something_else_is_not_the_last_contact():
     first = [touch("contact", 3, -2), touch("contact_ended", 120, -1), touch("contact", 7, 0)]
-    assert told(first, "What changed?") == ["Last contact: a force of 7 N."]
+    assert told(first, "What changed?")[1:] == ["Last contact: a force of 7 N."]
     for end in (SLIP, touch("contact_ended", 7, 1, learned=True)):
         assert told([*first, end], "What changed?")[-1] == "Last contact: a force of 120 N."
 
 
-def test_advice_outlasts_other_changes_but_not_a_repair_or_a_reset():
-    picked = {key: value for key, value in SLIP.items() if key != "channel"} | {"cause": "payload"}
-    assert "zero of b" in told([SLIP, picked | {"t": 2}], "What should I do?")[0]
-    for end in (SLIP | {"reason": "return", "size": -0.1}, {"event": "reset"}):
-        assert told([SLIP, end | {"t": 2}], "What should I do?") == ["Nothing."]
+def test_advice_and_changes_are_those_that_hold_now():
+    total = {key: SLIP[key] for key in ("cause", "channel", "size_std")} | {"size": -0.3}
+    held = {"changes": [total, {"cause": "payload", "size": 2.0}]}
+    assert "zero of b" in told([SLIP], "What should I do?", **held)[0]
+    assert told([SLIP], "What changed?", **held) == [
+        "Now: the payload changed by +2 kg.",
+        "Now: b has slipped, and reads 0.3 ± 0.01 too high.",
+    ]
+    assert told([SLIP], "What should I do?") == ["Nothing."]
 
 
-def test_a_revised_drift_is_told_as_it_is_now_believed():
+def test_a_revised_report_is_told_as_it_is_now_believed():
     slip, revised = SLIP | {"onset": 7}, {"event": "revised", "revises": "drift", "onset": 7}
     gain = revised | {"now": "drift", "cause": "output_gain", "channel": "tc", "size": 0.2}
-    assert told([slip, gain], "What should I do?") == ["Check the calibration of tc."]
-    assert told([slip, revised | {"now": "nothing"}], "What should I do?") == ["Nothing."]
-    assert "zero of b" in told([slip, gain | {"onset": 8}], "What should I do?")[0]
+    assert [own["cause"] for own in latest([slip, gain])] == ["output_gain"]
+    assert latest([slip, revised | {"now": "nothing"}]) == []
+    assert latest([slip, gain | {"onset": 8}]) == [slip]
+    ended = touch("contact_ended", 3, 1) | {"onset": 7}
+    assert latest([ended, revised | {"revises": "contact", "now": "fault"}]) == []
 
 
 def test_wear_is_told_with_its_trend_and_a_repair_ends_its_line():
     worn = [WORN, {"cause": "unknown", "size": 0.0, "size_std": 0.0}]
-    assert told([], "What changed?", wear=worn) == [
-        "Wear so far: the friction in tc changed by +120 ± 20 (+0.5 an hour).",
-        "Wear so far: the mapping changed, for no cause that the node knows.",
+    assert told([], "What changed?", changes=worn) == [
+        "Now: the mapping changed, for no cause that the node knows.",
+        "Wear so far: the friction in tc changed by +120 ± 20 (growing by 0.5 an hour).",
     ]
     text = metrics.render({"down_since": None, "mappings": {"m": STATUS | {"wear": worn}}})
     assert b'evokm_wear_per_hour{cause="friction",channel="tc",mapping="m"} 0.5' in text
@@ -61,11 +68,7 @@ def test_wear_is_told_with_its_trend_and_a_repair_ends_its_line():
     assert wear(events, [WORN | {"size": 30}], 12) == [{"name": "tc: friction", "points": points}]
 
 
-def test_a_return_and_a_doubt_are_told_as_what_they_are():
-    back = {"event": "drift", "reason": "return", "cause": "unknown", "t": 1}
-    assert told([back], "What changed?") == ["Back to an earlier state."]
-    emptied = told([back | {"cause": "payload", "size": -2.0}], "What changed?")
-    assert emptied == ["Back to an earlier state: the payload changed by -2 kg."]
+def test_a_doubt_is_told_as_what_it_is():
     assert "an error that it did not expect" in told([], "Is it ready?", state="doubt")[0]
 
 
@@ -90,12 +93,13 @@ def test_the_sketch_follows_the_linkage(gravity):
     ]
     picked = SLIP | {"cause": "payload", "channel": None, "outputs": {"ta": 2.0, "td": 9.0}}
     found = {"latest": [SLIP | {"channel": "d"}, picked], "payload": {"mass": 2.0, "std": 0.1}}
-    found |= {"wear": [WORN], "faulty": {"frozen": ["a", "heat"]}, "machines": machines}
+    found |= {"changes": [WORN, SLIP | {"channel": "d"}]}
+    found |= {"faulty": {"frozen": ["a", "heat"]}, "machines": machines}
     drawn = sketch(STATUS | found | {"inputs": ["heat", *"dcba"], "derived": []})
     joints = drawn["joints"]
     assert [own["name"] for own in joints] == ["c", "a", "follows c", "d", "b"]
     assert [own["first"] for own in joints] == [True, False, False, True, False]
     across = [own["point"][0] for own in joints]
-    assert max(across[:3]) < min(across[3:]) and drawn["gravity"] == any(gravity)
+    assert max(across[:3]) < min(across[3:]) and ("↓" in drawn["caption"]) == any(gravity)
     marks = {own["joint"]: own["text"] for own in drawn["marks"]}
-    assert marks == {0: ["tc: friction"], 1: ["a: fault"], 3: ["d: slip"], 4: ["payload +2 kg"]}
+    assert marks == {0: "tc: friction", 1: "a: fault", 3: "d: slip", 4: "payload +2 kg"}

@@ -4,16 +4,14 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from evokm_node.learning.events import Rule
 from evokm_node.node.status_text import describe
@@ -21,13 +19,12 @@ from evokm_node.node.storage import history
 from evokm_node.simulation.robot import DAMAGES, Robot
 from live import Node, feed, until
 from storing import QUICK, Mapping
-from watching import DATE, WorkingArm, fetch, monitor
+from watching import DATE, WorkingArm, answer, fetch, monitor, photograph
 
 pytestmark = pytest.mark.slow
 NASTY = "<img src=x onerror=alert(1)>"
 ARM = "left_arm_joint_torques_with_the_compensation_for_the_tool"
 NIGHT = {"inputs": 4, "outputs": ["yaw", NASTY, "vergence"], "tuning": QUICK}
-expect.set_options(timeout=60_000)
 
 
 def write_night(folder):
@@ -50,26 +47,6 @@ def write_night(folder):
         service.history.add_point([hour + 1, 1.7e9 + 3600 * hour, 10.0 ** (11 - 2 * hour)])
     service.close()
     mapping.store.close()
-
-
-@pytest.fixture(scope="module")
-def look(need):
-    """Opens a page, which may neither fail nor ask anybody but its monitor."""
-    need(browser := shutil.which("chromium") or shutil.which("chromium-browser"), "no chromium")
-    problems = []
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=browser)
-
-        def look(url):
-            page = chromium.new_page(viewport={"width": 1280, "height": 900}, timezone_id="UTC")
-            page.on("pageerror", lambda error: problems.append(error))
-            page.on("dialog", lambda dialog: problems.append(dialog))
-            page.on("request", lambda own: own.url.startswith(url) or problems.append(own.url))
-            page.goto(url)
-            return page
-
-        yield look
-    assert not problems
 
 
 @pytest.fixture(scope="module")
@@ -112,15 +89,6 @@ def section(cell, name):
     return own
 
 
-def answer(part, question):
-    return part.locator(".answers .card", has_text=question)
-
-
-def photograph(page, name):
-    if folder := os.environ.get("EVOKM_SCREENSHOTS"):
-        page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
-
-
 def ticks(chart):
     expect(labels := chart.locator(".ytick")).not_to_have_count(0)
     return labels.all_text_contents()
@@ -145,9 +113,11 @@ def suspended(*pids):
 
 def test_the_page_the_status_and_the_metrics_give_one_diagnosis(cell):
     part, client, arm = section(cell, ARM), cell.node.client(ARM), cell.arm
-    expect(answer(part, "What changed?")).to_have_text("What changed?Nothing.")
-    arm.work(client, 1, push=lambda x: arm.pushed(x, [0, 0, -12]))
-    arm.work(client, 4)
+    expect(answer(part, "What changed?")).to_contain_text("Nothing differs")
+    arm.work(client, 1, push=lambda x: arm.pushed(x, [0, 0, -20]))
+    arm.work(client, 1)
+    assert [client.status()[key] for key in ("contacts", "condition")] == [1, "healthy"]
+    arm.work(client, 3)
     arm.work(client, 10, slip=0.15)
     arm.arm.carry(0.8)
     arm.work(client, 6, slip=0.15)
@@ -158,18 +128,17 @@ def test_the_page_the_status_and_the_metrics_give_one_diagnosis(cell):
         expect(card := answer(part, question)).to_contain_text(re.compile(pattern))
         return float(re.search(pattern, card.inner_text())[1])
 
-    slip = figure("What changed?", r"shoulder slipped by (\S+) ± ")
-    force = figure("What changed?", r"Last contact: a force of (\S+) N")
-    mass = figure("What is it holding?", r"([+-]\S+) ± \S+ kg")
+    slip = figure("What changed?", r"shoulder has slipped, and reads (\S+) ± \S+ too high")
+    force = figure("What changed?", r"Last contact: a force of (\S+) ± ")
+    doubt = figure("What changed?", r"± (\S+) N, which showed most in \w+_torque")
+    assert abs(force - 20) < 2 * doubt < 20
+    mass = figure("What is it holding?", r"^What is it holding\?\s*(\S+) ± \S+ kg more")
     contact = client.command("history", event="contact_ended")["events"][-1]
     truth = [0.15, np.linalg.norm(contact["force"]), 0.8]
     assert [abs(slip), force, mass] == pytest.approx(truth, rel=0.1)
     expect(answer(part, "What should I do?")).to_contain_text("Check the zero of shoulder")
     expect(answer(part, "Is it ready?")).to_contain_text(re.compile(r"It knows \d+ % of"))
-    expect(part.locator(".body .annotation")).to_have_count(3)
-    body = part.locator(".body").evaluate("own => [own.data.at(-1), own.layout.annotations]")
-    marked = {own["text"].split()[0]: body[0]["x"].index(own["x"]) for own in body[1][1:]}
-    assert marked == {"shoulder:": 1, "payload": 2}
+    expect(part.locator(".findings li")).to_have_text(["2 shoulder: slip", re.compile("3 payload")])
     expect(part.locator(".events")).to_contain_text(f"it is in context {NASTY}")
     expect(part.locator(".errors .annotation").last).to_have_text(f"context {NASTY}")
     photograph(cell.page, "diagnosis")
@@ -187,7 +156,7 @@ def test_the_page_the_status_and_the_metrics_give_one_diagnosis(cell):
         metric("change_size", 'cause="input_offset",channel="shoulder",'),
         metric("contact_force_newtons"),
         metric("payload_kilograms"),
-    ] == pytest.approx([slip, force, mass], rel=0.05)
+    ] == pytest.approx([-slip, force, mass], rel=0.05)
     assert metric("coverage") == pytest.approx(client.status()["coverage"], abs=0.1)
 
 
@@ -300,7 +269,7 @@ def test_a_stored_history_has_true_sentences_short_numbers_and_its_wear(cell):
         "correction started on 60 rows, since the robot had changed",
         "the search was cancelled, since the robot had changed",
         "error 0 against 0, since it did as well as",
-        "the friction in yaw changed by +0.5 ± 0.01 (+0.5 an hour)",
+        "the friction in yaw changed by +0.5 ± 0.01 (growing by 0.5 an hour)",
     ):
         assert sentence in events.inner_text()
     labels = ticks(part.locator(".errors"))
@@ -361,6 +330,12 @@ def test_a_node_that_is_down_is_explained_and_restarts_silent_without_its_sensor
     expect(page.locator("h2")).to_have_text([*node.config["mappings"]])
     expect(part.locator(".state")).to_have_text("sensors silent")
     expect(page.locator("#empty")).to_be_hidden()
+    part = section(cell, "reaching")
+    ready = answer(part, "Is it ready?")
+    expect(ready).to_contain_text(re.compile(f"Ready: its model is good.* {DATE}"))
+    expect(ready).to_contain_text(re.compile(r"The node started, \d+ s after the last row"))
+    expect(part.locator(".errors .legend")).to_contain_text("node down")
+    assert len(node.client().command("history", event="ready")["events"]) == 1
 
 
 def test_the_demo_ends_recovered_and_its_robot_moves_on(look, spawn):

@@ -1,7 +1,9 @@
 """What the tests of the monitor share."""
 
 import http.client
+import os
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pinocchio as pin
@@ -26,6 +28,15 @@ def fetch(url, method="GET", **headers):
     link.request(method, f"/{path}", headers=headers)
     with link.getresponse() as answer:
         return answer.status, answer.read().decode()
+
+
+def answer(part, question):
+    return part.locator(".answers .card", has_text=question)
+
+
+def photograph(page, name):
+    if folder := os.environ.get("EVOKM_SCREENSHOTS"):
+        page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
 
 
 class WorkingArm:

@@ -49,9 +49,9 @@ def accuracy(model: Model) -> dict[str, dict[str, float]]:
     }
 
 
-def describe(model: Model, metres: float | None = None) -> dict[str, Any]:
-    own, x = skeleton(model, metres), poses(model)
-    chain = own.chain
+def geometry(model: Model, metres: float | None = None) -> dict[str, Any]:
+    """The joints, the tool and the sensor, in the sensor's frame with every input at zero."""
+    chain = (own := skeleton(model, metres)).chain
     joints = [
         {
             "name": name,
@@ -59,27 +59,28 @@ def describe(model: Model, metres: float | None = None) -> dict[str, Any]:
             "unit": float(chain.units[0, k]),
             "axis": chain.frames[0, k, :, 2].tolist(),
             "point": chain.points[0, k].tolist(),
-            "range": [float(f(x[:, chain.drivers[0, k]])) for f in (np.min, np.max)],
             "carries": "sensor" if k < own.carrying else "tool",
             "errors": own.calibration.flaws(k),
-            "doubt": doubt,
         }
-        for k, (name, doubt) in enumerate(zip(own.joint_names, _doubts(model, x), strict=True))
+        for k, name in enumerate(own.joint_names)
     ]
     tool: dict[str, Any] = {"points": chain.tips[0].tolist()}
     if chain.sensor.orientation:
-        tool["rpy"] = [
-            *map(float, Orientation("rpy").read(chain.turn[0].T[:2].ravel().tolist())[0])
-        ]
+        axes = chain.turn[0].T[:2].ravel().tolist()
+        tool["rpy"] = [*map(float, Orientation("rpy").read(axes)[0])]
+    sensor = chain.sensor
+    about = {"kind": sensor.kind, "reads": str(sensor), "metric": sensor.is_metric}
+    return {"sensor": about, "joints": joints, "tool": tool}
+
+
+def describe(model: Model, metres: float | None = None) -> dict[str, Any]:
+    own, x, facts = skeleton(model, metres), poses(model), geometry(model, metres)
+    columns = x.T[own.chain.drivers[0]]
+    for joint, seen, doubt in zip(facts["joints"], columns, _doubts(model, x), strict=True):
+        joint |= {"range": [float(seen.min()), float(seen.max())], "doubt": doubt}
     return {
         "structure": "kinematic",
-        "sensor": {
-            "kind": chain.sensor.kind,
-            "reads": str(chain.sensor),
-            "metric": chain.sensor.is_metric,
-        },
-        "joints": joints,
-        "tool": tool,
+        **facts,
         "poses": len(x),
         "accuracy": accuracy(model),
         "undetermined": (left := _undetermined(model, x)),

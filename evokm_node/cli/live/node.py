@@ -8,7 +8,7 @@ import time
 from argparse import Namespace
 
 from evokm_node.cli import remote
-from evokm_node.cli.output import note, print_json, print_table, progress_bar, start_logging
+from evokm_node.cli.output import note, print_json, print_table, progress_bar, say, start_logging
 from evokm_node.client import Client
 from evokm_node.errors import require
 from evokm_node.node import answers
@@ -73,14 +73,14 @@ def status(args: Namespace) -> None:
             events, names = _history(client)
         serving = f"serving version {own['version']}" if own["version"] else "waiting for rows"
         since = f" since {_dated(own['since'])}" if "since" in own else ""
-        print(f"\n{name}:", "; ".join([condition(own) + since, serving, *remarks(own)]))
+        say(f"\n{name}:", "; ".join([condition(own) + since, serving, *remarks(own)]))
         told = answers.answers(own, answers.latest(events))
         news = [event for event in events if event["event"] not in _ROUTINE][-3:]
         told["What happened last?"] = [{"text": _line(event, names)} for event in news]
         for question, lines in told.items():
-            print(f"  {question}\n" * bool(lines), end="")
+            say(f"  {question}\n" * bool(lines), end="")
             for line in lines:
-                print("   ", *[_dated(line["t"])] if "t" in line else [], line["text"])
+                say("   ", *[_dated(line["t"])] if "t" in line else [], line["text"])
 
 
 def _history(client: Client) -> tuple[list[Message], dict[int, str]]:
@@ -122,7 +122,7 @@ def retrain(args: Namespace) -> None:
     finally:
         done.set()
         thread.join()
-    print_json(reply) if args.json else print(describe(reply))
+    print_json(reply) if args.json else say(describe(reply))
 
 
 def control(args: Namespace) -> None:
@@ -150,9 +150,9 @@ def control(args: Namespace) -> None:
         ]
         print_table([["version", "context", "promoted", "reason"], *rows])
         if reply["previous"]:
-            print(f"a rollback serves version {reply['previous']}")
+            say(f"a rollback serves version {reply['previous']}")
     elif args.op == "history":
         for event in reply["events"]:
-            print(_line(event, names))
+            say(_line(event, names))
     else:
-        print(", ".join(f"{key} {value}" for key, value in reply.items() if key != "ok") or "done")
+        say(", ".join(f"{key} {value}" for key, value in reply.items() if key != "ok") or "done")

@@ -11,7 +11,7 @@ import time
 from argparse import Namespace
 
 from evokm_node.cli import remote
-from evokm_node.cli.output import note, print_json, print_table, start_logging
+from evokm_node.cli.output import note, print_json, print_table, say, start_logging
 from evokm_ports import NameServer, PortError, Request
 from evokm_ports import keys as key_files
 from evokm_ports.wire import Message
@@ -43,7 +43,7 @@ def list_(args: Namespace) -> None:
         return
     print_table([[port["name"], port["kind"], port["endpoint"]] for port in reply["ports"]])
     for link in reply["connections"]:
-        print(f"{link['from']} -> {link['to']}")
+        say(f"{link['from']} -> {link['to']}")
 
 
 def read_(args: Namespace) -> None:

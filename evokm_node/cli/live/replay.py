@@ -13,7 +13,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.cli import data, remote
-from evokm_node.cli.output import note, print_json, print_table, progress_bar
+from evokm_node.cli.output import note, print_json, print_table, progress_bar, say
 from evokm_node.client import Client
 from evokm_node.errors import EvokmError
 from evokm_node.features import servo
@@ -47,7 +47,7 @@ def run(args: Namespace) -> None:
         print_json(reports[-1] | figures | {"files": reports})
     else:
         print_table([list(reports[0]), *(list(report.values()) for report in reports)])
-        print(", ".join(f"{key} {value}" for key, value in figures.items()))
+        say(", ".join(f"{key} {value}" for key, value in figures.items()))
 
 
 def _replay(

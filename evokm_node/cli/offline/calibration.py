@@ -9,7 +9,7 @@ import numpy as np
 
 from evokm_node.body import mjcf, urdf_writer
 from evokm_node.body.export import kinematic
-from evokm_node.cli.output import note, paragraph, print_json, print_table, vector
+from evokm_node.cli.output import note, paragraph, print_json, print_table, say, vector
 from evokm_node.exploration.design import propose
 from evokm_node.exploration.joints import Known
 from evokm_node.kinematics import export, wording
@@ -55,7 +55,7 @@ def _written(args: Namespace, model: Model) -> export.Written:
 
 def _show(facts: dict[str, Any], model: Model) -> None:
     reads = facts["sensor"]["reads"]
-    print(f"A kinematic chain, from {facts['poses']} poses. The sensor reads {reads}.\n")
+    say(f"A kinematic chain, from {facts['poses']} poses. The sensor reads {reads}.\n")
     rows = [
         [
             own["name"],

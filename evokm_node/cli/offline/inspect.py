@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from evokm_node.cli import data
-from evokm_node.cli.output import print_json, print_table
+from evokm_node.cli.output import print_json, print_table, say
 from evokm_node.features.findings import of_table
 from evokm_node.features.signals import GAP
 from evokm_node.recordings.recording import Recording, Signals
@@ -33,18 +33,18 @@ def run(args: Namespace) -> None:
         }
         print_json(facts | timing | {"columns": columns})
         return
-    print(f"{recording.source}: {recording.format}; {len(main)} rows, {len(columns)} columns")
+    say(f"{recording.source}: {recording.format}; {len(main)} rows, {len(columns)} columns")
     for why, count in broken.items():
         first = next(row for row, reason in main.broken.items() if reason == why)
-        print(f"{count} unusable, such as {main.place(first)}, which {why}")
+        say(f"{count} unusable, such as {main.place(first)}, which {why}")
     for part in recording.parts:
         if len(recording.parts) > 1:
-            print(f"from {part.names[0]}, {len(part)} rows: ", end="")
+            say(f"from {part.names[0]}, {len(part)} rows: ", end="")
         story = (
             "{rate:.4g} Hz for {seconds:.4g} s; {gaps} gaps, longest step {longest_step:.3g} s; "
             "{repeated_stamps} repeated and {backward_stamps} backward stamps"
         )
-        print(
+        say(
             story.format(**own)
             if (own := _timing(part))
             else "no stamps (--time names their column)"
@@ -52,7 +52,7 @@ def run(args: Namespace) -> None:
     print()
     print_table([list(columns[0]), *(list(column.values()) for column in columns)])
     if found:
-        print("", *found, sep="\n")
+        say("\n".join(["", *found]))
 
 
 def _findings(part: Signals) -> list[str]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.cli import data
-from evokm_node.cli.output import note, print_json, print_table, progress_bar
+from evokm_node.cli.output import note, print_json, print_table, progress_bar, say
 from evokm_node.errors import EvokmError, require
 from evokm_node.features import servo
 from evokm_node.features.pipeline import Pipeline
@@ -109,7 +109,7 @@ def run(args: Namespace) -> None:
     if result.model.shared or result.model.kinematics:
         start = "" if args.save else "After --save MODEL, "
         command = f"`evokm body {shlex.quote(str(args.save or 'MODEL'))}`"
-        print(f"\n{start}{command} describes the body, and -o FILE.urdf writes it out.")
+        say(f"\n{start}{command} describes the body, and -o FILE.urdf writes it out.")
 
 
 def _hints(result: Result, train: Samples) -> Iterator[str]:
@@ -248,7 +248,7 @@ def _test(model: Model, test: Samples) -> dict[str, Any]:
 
 def _show(report: dict[str, Any], tuning: Tuning) -> None:
     if report["reason"]:
-        print(textwrap.fill(report["reason"], 96), end="\n\n")
+        say(textwrap.fill(report["reason"], 96), end="\n\n")
     titles = {
         "cv_error": "cv error",
         "test_nmse": "test nMSE",
@@ -269,7 +269,7 @@ def _show(report: dict[str, Any], tuning: Tuning) -> None:
     print_table(rows + _kernels(groups) * ("chain" not in report))
     for group in groups:
         if tuning.pareto:
-            print("\nPareto front")
+            say("\nPareto front")
             print_table([list(group["front"][0]), *(list(p.values()) for p in group["front"])])
         if tuning.pareto == "inputs":
             print()

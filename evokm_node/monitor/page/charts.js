@@ -10,8 +10,10 @@ const MARKS = [
   ["drift", "#d1495b", 1],
   ["fault", "#7b2d8b", 1],
   ["contact", "#e09f3e", 0.6],
+  ["ready", "#1d5c8f", 1],
   ["promoted", "#5a9367", 0.08],
 ];
+const PAUSES = { "node down": "#b4232326", "drives off": "#9aa5b150" };
 
 /** The points of the error's line, which is broken where no rows came for a long time. */
 function errorLine({ row, t, nmse }, place) {
@@ -23,10 +25,11 @@ function errorLine({ row, t, nmse }, place) {
   });
 }
 
-export function drawErrors(target, errors, events, byTime) {
+export function drawErrors(target, errors, history, pauses, byTime) {
+  const events = history.filter((event) => !event.revised);
   const place = (thing) => (byTime ? localTime(thing.t) : thing.row);
   const marks = MARKS.map(([kind, color, top]) => {
-    const own = events.filter((event) => event.event === kind);
+    const own = events.filter((event) => event.event === kind && place(event) != null);
     const firsts = own.filter((event) => byTime && event.first_t);
     const every = [...own, ...firsts.map((event) => ({ ...event, t: event.first_t }))];
     const strokes = every.flatMap((event) => [
@@ -57,12 +60,24 @@ export function drawErrors(target, errors, events, byTime) {
       },
       ...{ showarrow: false, font: { color: "#52606d" }, bgcolor: "#ffffffc0" },
     }));
+  const shapes = pauses
+    .filter(({ start }) => place(start) != null)
+    .map(({ kind, start, end }) => ({
+      ...{ type: "rect", x0: place(start), x1: place(end), yref: "paper", y0: 0, y1: 1 },
+      ...{ fillcolor: PAUSES[kind], line: { width: 0 }, layer: "below" },
+      ...{ name: kind, legendgroup: kind },
+    }))
+    .map((own, i, all) => ({
+      ...own,
+      showlegend: all.findIndex((o) => o.name === own.name) === i,
+    }));
   const line = { name: "nMSE", mode: "lines+markers", marker: { size: 3 } };
   plot(target, [curve(errorLine(errors, place), line), ...marks], {
     xaxis: { ...(byTime ? { type: "date" } : { type: "linear", ...ROWS }), fixedrange: false },
     yaxis: errorAxis(errors.nmse, "nMSE"),
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
     annotations,
+    shapes,
     empty: NO_ROWS,
     uirevision: String(byTime),
   });
@@ -102,6 +117,13 @@ export function drawOutput(pair, residuals, trace, status, output) {
     yaxis: classes ? verdicts : { zeroline: true },
     empty: NO_ROWS,
   });
+}
+
+export function drawPoses(target, { rows, errors }, outputs) {
+  const dots = { mode: "markers", marker: { size: 5 }, line: {}, showlegend: true };
+  const points = (k) => rows.map((row, i) => [row, errors[i][k]]);
+  const traces = outputs.map((name, k) => curve(points(k), { name: plain(name), ...dots }));
+  plot(target, traces, { xaxis: ROWS, yaxis: { zeroline: true }, empty: "it has no poses yet" });
 }
 
 export function drawSearch(target, searches) {

@@ -2,7 +2,7 @@
 
 import { Actions } from "./actions.js";
 import { drawBody } from "./body.js";
-import { drawErrors, drawOutput, drawSearch, drawWear } from "./charts.js";
+import { drawErrors, drawOutput, drawPoses, drawSearch, drawWear } from "./charts.js";
 import { badge, duration, element, fill, short, show, time, times, total } from "./text.js";
 
 function figures(status) {
@@ -33,6 +33,9 @@ function answer([question, lines]) {
   return element("div", { className: "card" }, element("h3", {}, question), ...lines.map(line));
 }
 
+const sentence = ({ text, revised }) =>
+  revised ? element("span", {}, element("s", {}, text), " (revised later)") : text;
+
 export class Section {
   constructor(name, status, open) {
     this.root = document.querySelector("template").content.firstElementChild.cloneNode(true);
@@ -42,6 +45,7 @@ export class Section {
     this.part(".output").append(...status.outputs.map((output) => element("option", {}, output)));
     for (const own of this.root.querySelectorAll(".learns")) own.hidden = Boolean(status.follows);
     this.part(".rollback").disabled = this.part(".worn").hidden = true;
+    this.part(".posed").hidden = true;
     this.part(".retrain").onclick = () => this.actions.retrain(this.status);
     this.part(".unzoom").onclick = () =>
       Plotly.relayout(this.part(".errors"), { "xaxis.autorange": true });
@@ -71,18 +75,20 @@ export class Section {
     for (const button of this.root.querySelectorAll("button[value]")) button.disabled = true;
   }
 
-  showStory({ events, body, wear, errors, trace, searches, versions, contexts }) {
+  showStory({ events, body, wear, pauses, poses, errors, trace, searches, versions, contexts }) {
     this.told = true;
     this.part(".cards").hidden = false;
-    const told = events.toReversed().map((event) => [times(event), event.text]);
+    const told = events.toReversed().map((event) => [times(event), sentence(event)]);
     fill(this.part(".events"), ["time", "event"], told);
     this.part(".chain").hidden = !body;
-    if (body) drawBody(this.part(".body"), body);
+    if (body) drawBody(this.part(".body"), this.part(".findings"), body);
     if (!errors) return;
 
     this.part(".worn").hidden = !wear.length;
     if (wear.length) drawWear(this.part(".wear"), wear);
-    drawErrors(this.part(".errors"), errors, events, this.part(".axis").value === "t");
+    this.part(".posed").hidden = !poses;
+    if (poses) drawPoses(this.part(".poses"), poses, this.status.outputs);
+    drawErrors(this.part(".errors"), errors, events, pauses, this.part(".axis").value === "t");
     this.part(".unzoom").hidden = this.part(".errors").layout.xaxis.autorange !== false;
     const output = this.part(".output").selectedIndex;
     drawOutput(this.part(".outputs"), this.part(".residuals"), trace, this.status, output);
