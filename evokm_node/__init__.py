@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from evokm_node.tuning.api import tune
     from evokm_ports import PortError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Atom",
     "Client",

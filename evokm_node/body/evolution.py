@@ -41,23 +41,30 @@ TURNS = np.array([turn for turn in _SIGNED if np.linalg.det(turn) > 0])  # the c
 _UPRIGHT = TURNS[TURNS[:, 2, 2] != 0]
 
 
-class Scored(NamedTuple):
+class Ranked(NamedTuple):
     fitness: float
     individual: Individual
 
 
 Stage = Generator[list[Individual], list[float], None]  # it is sent the fitness of what it yields
-Scoring = Generator[list[Individual], list[float], list[Scored]]
+Scoring = Generator[list[Individual], list[float], list[Ranked]]
 
 
 class Evolution:
-    """`sensors` are the links that a sensor may be in."""
+    """`sensors` are the links that a sensor may be in.
+
+    Unless it `sweeps`, a population with the usual conventions keeps them.
+    """
 
     def __init__(
-        self, evidence: Evidence, rng: np.random.Generator, sensors: Sequence[int]
+        self,
+        evidence: Evidence,
+        rng: np.random.Generator,
+        sensors: Sequence[int],
+        sweeps: bool = True,
     ) -> None:
         self._evidence, self._rng, self._sensors = evidence, rng, sensors
-        self._motion = evidence.motion
+        self._motion, self._sweeps = evidence.motion, sweeps
 
     def axes(self, founders: list[Individual], patience: float) -> Stage:
         """With no offsets and no local step. Gravity's torques need neither.
@@ -85,7 +92,7 @@ class Evolution:
             if idle < patience * hope * self._motion.joints:
                 brood = [self._child(parents, seen) for _ in range(OFFSPRING - VARIED)]
                 brood += [self._varied(parents[0].individual) for _ in range(VARIED)]
-            elif patience > 1 and parents[0].fitness < swept - LEAST_GAIN:
+            elif self._sweeps and patience > 1 and parents[0].fitness < swept - LEAST_GAIN:
                 # One wrong convention spoils everything, so each is tried before it gives up.
                 swept, brood = parents[0].fitness, alternatives(parents[0][1], self._motion)
                 brood += self._hinged(parents[0].individual)
@@ -99,12 +106,12 @@ class Evolution:
                 new = [one for _, one in fittest(scored) if _structure(one) not in known]
                 scored += yield from self._refined(new[:refining] + brood[:1])
             parents = [
-                own if own in parents else Scored(own.fitness, self._evidence.settled(own[1]))
+                own if own in parents else Ranked(own.fitness, self._evidence.settled(own[1]))
                 for own in fittest(parents + scored)
             ]
             idle = 0 if parents[0].fitness < best - LEAST_GAIN else idle + OFFSPRING
 
-    def _child(self, parents: list[Scored], seen: set[bytes]) -> Individual:
+    def _child(self, parents: list[Ranked], seen: set[bytes]) -> Individual:
         """Of the winner of a tournament. A structure is tried again only when few are left."""
         parent = parents[min(self._rng.integers(len(parents), size=2))].individual
         for _ in range(8):
@@ -222,12 +229,12 @@ def squared(one: Individual) -> Individual:
 
 
 def _scored(individuals: list[Individual]) -> Scoring:
-    return [*map(Scored, (yield individuals), individuals)]
+    return [*map(Ranked, (yield individuals), individuals)]
 
 
-def fittest(scored: list[Scored]) -> list[Scored]:
+def fittest(scored: list[Ranked]) -> list[Ranked]:
     """The best of each structure, so that the population stays diverse."""
-    ranked: dict[bytes, Scored] = {}
+    ranked: dict[bytes, Ranked] = {}
     for own in sorted(scored, key=lambda own: own.fitness):
         ranked.setdefault(_structure(own.individual), own)
         if len(ranked) == PARENTS:

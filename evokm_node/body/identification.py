@@ -50,7 +50,7 @@ class Coupled(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class BodyRows:
     """An arm's, in time order."""
 
     motion: Motion
@@ -61,7 +61,7 @@ class Rows:
     loaded: Array | None = None  # (n,): the rows in which the hand holds a load, if any are
     couplings: tuple[tuple[int, int, float], ...] = ()  # as a linkage's. Each has its own friction.
 
-    def counted(self, one: Individual) -> Rows:
+    def counted(self, one: Individual) -> BodyRows:
         """With the units and the couplings that it has found."""
         angle = np.where(one.body.sliding, self.motion.angle, one.units)
         couplings = one.body.linkage.couplings * (len(self.motion.roles) > 1)

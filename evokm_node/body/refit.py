@@ -44,13 +44,13 @@ class Target:
         return dataclasses.replace(self, state=state)
 
 
-class Refit(NamedTuple):
+class FittedLinks(NamedTuple):
     numbers: Array  # (N, 10)
     rotors: Array  # (p,): what the links do not stand in for
     residuals: Array  # (p, n)
 
 
-def refitted(body: Body, given: Array, target: Target) -> Refit:
+def refitted(body: Body, given: Array, target: Target) -> FittedLinks:
     """What the torques leave open stays near the `given` numbers (N, 10), if those are real."""
     (usual, spread), weights = _prior(body, given, target), 1 / target.variance
     design = _design(body, target) * spread
@@ -67,7 +67,7 @@ def refitted(body: Body, given: Array, target: Target) -> Refit:
         numbers[0] += rotors[first].mean() * numbers_of(np.diag([0.5, 0.5, 0, 0]))[0]
         rotors[first] = 0
     fitted = design @ (np.append(numbers, rotors) / spread)
-    return Refit(numbers, rotors, target.torques - fitted)
+    return FittedLinks(numbers, rotors, target.torques - fitted)
 
 
 def zeros(body: Body, given: Array, target: Target) -> Array:

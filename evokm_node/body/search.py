@@ -17,13 +17,13 @@ from evokm_node.body.evolution import (
     STEPS,
     USUAL_ERROR,
     Evolution,
-    Scored,
+    Ranked,
     Stage,
     fittest,
     squared,
     upright,
 )
-from evokm_node.body.identification import Rows
+from evokm_node.body.identification import BodyRows
 from evokm_node.body.individual import Individual
 from evokm_node.body.linkage import Linkage
 from evokm_node.body.shared import Shared
@@ -35,14 +35,19 @@ TELLING = 30  # independent rows. Fewer hardly tell one body from another, and g
 RESTARTS = 4  # in a row that may gain nothing, where the order is unknown
 HOPELESS = 0.5  # as far behind in fitness as this, the other kind of output is given up
 
-Run = Callable[[Evidence, Stage], list[Scored]]  # evaluates a stage, and returns its fittest
+Run = Callable[[Evidence, Stage], list[Ranked]]  # evaluates a stage, and returns its fittest
 
 
-class Search:
+class BodySearch:
     """The outputs may be `torques`, or the wrench in one of the links in `sensors`."""
 
     def __init__(
-        self, rows: Rows, torques: bool, sensors: Sequence[int], rng: np.random.Generator, run: Run
+        self,
+        rows: BodyRows,
+        torques: bool,
+        sensors: Sequence[int],
+        rng: np.random.Generator,
+        run: Run,
     ) -> None:
         self.separate, self.shared = rows.separate(), rows.shared() if torques else None
         self.rows, self.motion, self.sensors = rows, rows.motion, sensors
@@ -52,7 +57,7 @@ class Search:
     def evolved(self, warm: Individual | None) -> Individual:
         """`warm` has served. If it fails, it joins late, or it would crowd out the others."""
         torques = [warm] if warm and warm.sensor is None else []
-        sensed, axes = list[Scored](), list[Scored]()
+        sensed, axes = list[Ranked](), list[Ranked]()
         kept = self._held_up(warm) if warm else None
         # Its axes and their order may date from rows that hardly showed them.
         if kept and torques and kept.fitness > 2 * np.log(USUAL_ERROR):
@@ -102,11 +107,11 @@ class Search:
         axes = self._axes(self.shared, [bare], SHARED_AXES)
         return self._finished(self.shared, [*starts[:2], *(one for _, one in axes[:2])])
 
-    def _outdone(self, one: Individual, rival: Scored) -> bool:
+    def _outdone(self, one: Individual, rival: Ranked) -> bool:
         """Whether other axes, or joints that are linked in another way, clearly fit better."""
         return rival.fitness < self.separate(_bare(one)) - 10 * LEAST_GAIN
 
-    def _held_up(self, warm: Individual) -> Scored | None:
+    def _held_up(self, warm: Individual) -> Ranked | None:
         """It evolves on alone, if it fits these rows well and least squares can mend little."""
         evidence: Evidence
         if warm.sensor is not None:
@@ -122,7 +127,7 @@ class Search:
         best = self._whole(evidence, sorted(starts, key=evidence)[:2], 0)[0]
         return self._whole(evidence, [best[1]], SENSOR)[0] if best[0] > before - HELD_UP else None
 
-    def _restarted(self, best: Scored) -> Scored:
+    def _restarted(self, best: Ranked) -> Ranked:
         """If it fits badly, two kinds of arm get a population of their own.
 
         One has the usual order, and in the other a joint counts from the base. Each fits only once
@@ -134,12 +139,12 @@ class Search:
         coupled = [one for one in alternatives(first, self.motion) if one.body.linkage.mimics]
         for founders in filter(None, (usual, coupled)):
             if self._effort == 1 and best.fitness > 2 * np.log(USUAL_ERROR):
-                axes = self._axes(self.separate, founders, SEPARATE_AXES)
+                axes = self._axes(self.separate, founders, SEPARATE_AXES, founders is coupled)
                 found = self._whole(self.separate, [one for _, one in axes[:2]], 0)[0]
                 best = found if found.fitness < best.fitness - 10 * LEAST_GAIN else best
         return best
 
-    def _reordered(self, best: Scored) -> Scored:
+    def _reordered(self, best: Ranked) -> Ranked:
         """Restarts from other orders: once if the usual one fits badly, and more if it has lost."""
         idle, count = 0, self.motion.joints
         while self._effort == 1 and idle < (
@@ -182,7 +187,7 @@ class Search:
         guess = Individual(body, self.motion.angle, sensor - 1, crooked=True)
         return guess if self.shared else self.separate.refined(guess, STEPS)
 
-    def _beyond_sensor(self, guesses: list[Scored]) -> list[Scored]:
+    def _beyond_sensor(self, guesses: list[Ranked]) -> list[Ranked]:
         """Weight shows only the axes before a sensor. Those after it get a search of their own."""
         founders, joints = [one for _, one in guesses], self.motion.joints
         found = self._whole(self.separate, founders, SENSOR)
@@ -192,14 +197,14 @@ class Search:
         return fittest(found)
 
     def _axes(
-        self, evidence: Evidence, founders: list[Individual], patience: float
-    ) -> list[Scored]:
-        evolution = Evolution(evidence, self.rng, self.sensors)
+        self, evidence: Evidence, founders: list[Individual], patience: float, sweeps: bool = True
+    ) -> list[Ranked]:
+        evolution = Evolution(evidence, self.rng, self.sensors, sweeps)
         return self.run(evidence, evolution.axes(founders, self._effort * patience))
 
     def _whole(
         self, evidence: Evidence, founders: list[Individual], patience: float
-    ) -> list[Scored]:
+    ) -> list[Ranked]:
         evolution = Evolution(evidence, self.rng, self.sensors)
         return self.run(evidence, evolution.whole(founders, self._effort * patience))
 

@@ -26,7 +26,7 @@ _MOVING = ("revolute", "continuous", "prismatic")
 FINGER = 2  # a branch with at most so many joints is too light to load the arm
 
 
-class Part(NamedTuple):
+class UrdfLink(NamedTuple):
     """A <link> of the file, in the base's frame with every position at zero."""
 
     name: str
@@ -34,11 +34,11 @@ class Part(NamedTuple):
     pseudo: Array  # (4, 4): its pseudo-inertia, which is zero if the file gives none
 
 
-class Arm(NamedTuple):
+class UrdfArm(NamedTuple):
     joints: list[str]  # a torso's come once for each arm that it carries
     body: Body
     # For each joint: its child, then all that is welded to that or branches off it, like fingers.
-    parts: list[list[Part]]
+    parts: list[list[UrdfLink]]
     # The axes (3, 3), in the body's frame, of the links that are welded to the first joint's
     # parent. Any other link, even the root, may turn with a joint that is no input.
     bases: dict[str, Array]
@@ -121,17 +121,17 @@ def read_body(path: str, named: str | None, inputs: Sequence[str], count: int | 
     return _chain(_robot(path).joints, path, named, inputs, count)[1]
 
 
-def read_arm(path: str, named: str | None, inputs: Sequence[str], count: int) -> Arm:
+def read_arm(path: str, named: str | None, inputs: Sequence[str], count: int) -> UrdfArm:
     """As `read_body`, with the links."""
     robot = _robot(path)
     names, body, origin = _chain(robot.joints, path, named, inputs, count)
-    above, parts = {j.child: j for j in robot.joints}, [list[Part]() for _ in names]
+    above, parts = {j.child: j for j in robot.joints}, [list[UrdfLink]() for _ in names]
     for link in (link for link in robot.links if link.name in above):
         pose = _pose(way := _way(above[link.name], above, path))
         pose[:3, 3] -= origin
         if moving := [names.index(joint.name) for joint in way if joint.name in names]:
             own = parts[moving[-1]]
-            part = Part(link.name, pose, moved(_pseudo(link, path), pose))
+            part = UrdfLink(link.name, pose, moved(_pseudo(link, path), pose))
             own.insert(0 if way[-1].name in names else len(own), part)
     children = {joint.name: joint.child for joint in robot.joints}
     for name in names:
@@ -141,7 +141,7 @@ def read_arm(path: str, named: str | None, inputs: Sequence[str], count: int) ->
     axes = parts[last][0].pose[:3, :3]
     # A mimic joint's offset has turned the body's frames away from the file's.
     turn = body.frames[last] @ frames_along((axes @ joints[names[last]].axis)[None])[0].T
-    return Arm(names, body, parts, _welded(joints[names[0]].parent, above, path), turn @ axes)
+    return UrdfArm(names, body, parts, _welded(joints[names[0]].parent, above, path), turn @ axes)
 
 
 def _welded(link: str, above: dict[str, Any], path: str) -> dict[str, Array]:

@@ -32,7 +32,7 @@ NEAR = 0.03
 MISFIT = 3.0  # times the noise, by which an edited file may differ from the rigid chain
 
 
-class Written(NamedTuple):
+class WrittenChain(NamedTuple):
     text: bytes
     joints: list[str]
     notes: list[str]
@@ -133,7 +133,7 @@ def _joined(axes: Array, points: Array, slides: Array, tips: Array) -> Array:
     return np.asarray(points + (free @ moves)[..., 0])
 
 
-def new_urdf(skeleton: Skeleton, name: str) -> Written:
+def new_urdf(skeleton: Skeleton, name: str) -> WrittenChain:
     chain, back, names = skeleton.chain, skeleton.carrying, skeleton.joint_names
     check(
         len({*names}) == len(names),
@@ -174,7 +174,7 @@ def new_urdf(skeleton: Skeleton, name: str) -> Written:
     remark = "Calibrated by evokm. The masses are placeholders, and the joints' limits are unknown."
     driven = {names[order[k]]: 0.0 for k in linkage.own}
     text = urdf_writer.new_file(name, remark, body, links, joints, frames, driven)
-    return Written(text, [names[k] for k in order], notes)
+    return WrittenChain(text, [names[k] for k in order], notes)
 
 
 class Original(NamedTuple):
@@ -184,7 +184,7 @@ class Original(NamedTuple):
     tool_link: str | None = None
 
 
-def edited_urdf(skeleton: Skeleton, original: Original, x: Array, noise: Array) -> Written:
+def edited_urdf(skeleton: Skeleton, original: Original, x: Array, noise: Array) -> WrittenChain:
     """The origins change as little as they can, so that the file agrees with the rigid chain.
 
     It does so near the poses x (n, M), well within the readings' `noise` (f,).
@@ -210,7 +210,9 @@ def edited_urdf(skeleton: Skeleton, original: Original, x: Array, noise: Array) 
     notes = [own for own in skeleton.notes() if "no place" in own]
     origins = fitted.with_frames(original, notes)
     changes = [urdf_writer.origin(name, pose) for name, pose in origins.items()]
-    return Written(urdf_writer.edited(Path(original.path).read_bytes(), changes), [*origins], notes)
+    return WrittenChain(
+        urdf_writer.edited(Path(original.path).read_bytes(), changes), [*origins], notes
+    )
 
 
 def _transform(step: Array) -> Array:

@@ -30,7 +30,7 @@ DOUBTS = 2.0 ** np.arange(7)  # factors on the posterior's variance that held-ou
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class ChainFit:
     calibration: Calibration
     noise: Array  # (f,): the variance of each reading
     unit: Array  # (f,): the deviation that an independent pose would have to have to teach as much
@@ -50,7 +50,7 @@ class Data:
     directions: Mapping[int, int]  # see `JointErrors.possible`
 
 
-def fit(chain: Chains, centres: Array, data: Data, nominal: bool = False) -> Fit:
+def fit(chain: Chains, centres: Array, data: Data, nominal: bool = False) -> ChainFit:
     """A `nominal` chain's lines are the prior's mean. Any other chain is only a start."""
     fitter = _Fitter(chain, centres, data, nominal)
     rigid = fitter.fit(flawed=False)
@@ -90,7 +90,7 @@ class _Fitter:
         self._usual[NOMINAL + 1 :], self._usual[VAGUE] = 0.3, 1.0
         self._scales = self._usual.copy()
 
-    def fit(self, flawed: bool) -> Fit:
+    def fit(self, flawed: bool) -> ChainFit:
         for _ in range(STEPS):
             self.size_priors(flawed)
             if self._step() < SETTLED:
@@ -198,7 +198,7 @@ class _Fitter:
     def _variances(table: Array, root: Array) -> Array:
         return np.asarray(((table[..., :-1] @ root) ** 2).sum(2))
 
-    def _result(self) -> Fit:
+    def _result(self) -> ChainFit:
         """The folds are left out of the linearised regression."""
         now, gram = self._now, self._gram(self._grams)
         errors, variances = self._residuals.copy(), self._variances(self._table, self._root)
@@ -222,7 +222,7 @@ class _Fitter:
         )
         unit = np.sqrt(doubt * self._noise / self._worth)
         leverage = doubt * variances / unit[:, None] ** 2
-        return Fit(
+        return ChainFit(
             calibration, self._noise, unit, kept, predicted, leverage, self.cost(predicted, kept)
         )
 

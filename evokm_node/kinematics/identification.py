@@ -13,7 +13,7 @@ from evokm_node.arrays import Array, spaced
 from evokm_node.body.urdf import Tree
 from evokm_node.kinematics import baseline, nominal, pairing, sensors
 from evokm_node.kinematics.calibration import Calibration
-from evokm_node.kinematics.fit import Data, Fit, fit
+from evokm_node.kinematics.fit import ChainFit, Data, fit
 from evokm_node.kinematics.likelihood import Poses
 from evokm_node.kinematics.search import Evolution
 from evokm_node.kinematics.variation import usual_units
@@ -40,8 +40,8 @@ class Task:
     evaluations: float = math.inf  # after which no further generation begins
 
 
-class Identified(NamedTuple):
-    fit: Fit
+class IdentifiedChain(NamedTuple):
+    fit: ChainFit
     x: Array  # the poses that it was fitted to, rightly paired
     y: Array
     rows: Array  # the place of each one's readings in the task
@@ -51,7 +51,7 @@ class Identified(NamedTuple):
     is_nominal: bool  # the URDF is its prior
 
 
-def identify(task: Task, folds: int = 5) -> Identified | None:
+def identify(task: Task, folds: int = 5) -> IdentifiedChain | None:
     """None if no chain comes near what a Gaussian does. A stream has so many `folds`."""
     x, y, count = task.x, task.y, len(task.periods)
     known = [own for own in sensors.candidates(y) if task.kind in (None, own.kind)]
@@ -96,7 +96,7 @@ def identify(task: Task, folds: int = 5) -> Identified | None:
         # A structure that was chosen on these very poses looks better on them than it is.
         chosen = np.count_nonzero(free.calibration.spreads) / y.size
         found = free if free.cost < found.cost - 0.1 - 2 * chosen else found
-    return Identified(
+    return IdentifiedChain(
         found, x, y, rows, shifts, best.ratio, evolution.evaluations, found is not free
     )
 

@@ -12,7 +12,7 @@ from evokm_node.errors import EvokmError
 from evokm_node.learning.archive import INHERITED, Blocks
 from evokm_node.learning.changes import Change
 from evokm_node.learning.constants import NORMAL, USUAL_INTERVAL
-from evokm_node.learning.diagnosis.noise import TESTED, Scored
+from evokm_node.learning.diagnosis.noise import TESTED, ScoredRows
 from evokm_node.learning.knowledge import Knowledge
 from evokm_node.learning.retuning.schedule import Schedule
 from evokm_node.learning.rows import Layout
@@ -81,7 +81,7 @@ def inherit(knowledge: Knowledge, schedule: Schedule, model: Model) -> float:
 
     def error(judge: Model, rows: Array) -> float:
         rows = rows[judge.outputs.known(layout.y(rows))][-SAMPLE:]
-        return float((Scored.by(judge, layout, rows).z ** 2).mean()) if len(rows) else 0.0
+        return float((ScoredRows.by(judge, layout, rows).z ** 2).mean()) if len(rows) else 0.0
 
     if changed := bool(old and error(model, knowledge.rows().measured) > NORMAL**2):
         step = Change(times=(knowledge.clock + 1e-6,) * 2, shares=(0.0, 1.0))

@@ -17,7 +17,7 @@ import numpy as np
 from evokm_node.arrays import Array
 from evokm_node.learning import events
 from evokm_node.learning.constants import STEP
-from evokm_node.learning.events import Kind, Reason
+from evokm_node.learning.events import JobKind, Reason
 from evokm_node.learning.learner import Learner
 from evokm_node.learning.memory import Memory
 from evokm_node.learning.retuning.jobs import Outcome
@@ -42,7 +42,7 @@ class Containment:
             then()
         except Exception as error:
             if job:  # which the memory owes again
-                before.counters.emit(events.JobCancelled(Kind.SEARCH, Reason.INTERNAL_ERROR))
+                before.counters.emit(events.JobCancelled(JobKind.SEARCH, Reason.INTERNAL_ERROR))
             if len(learner.counters.switches) < len(
                 before.counters.switches
             ):  # that step takes no rows
@@ -76,7 +76,7 @@ class Containment:
     def _give_up_search(self, before: Memory, error: Exception) -> None:
         """The same rows would fail again, so the next search waits for more."""
         before.schedule.started()
-        before.counters.emit(events.JobFailed(Kind.SEARCH, described(error), retry=False))
+        before.counters.emit(events.JobFailed(JobKind.SEARCH, described(error), retry=False))
         self._go_back(before, described(error), 0)
 
     def _give_up_switch(self, before: Memory, error: Exception) -> None:

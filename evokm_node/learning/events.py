@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # a client reads events, and loads no NumPy
 Machines = list[dict[str, Any]]  # as `Model.describe` gives them
 
 
-class Kind(Enum):
+class JobKind(Enum):
     SEARCH = "search"  # evolves the hyperparameters
 
 
@@ -185,7 +185,7 @@ class WithholdingEnded(Event):
 @dataclass(frozen=True)
 class JobStarted(Event):
     kind = "job_started"
-    job: Kind
+    job: JobKind
     reason: Reason
     rows: int
 
@@ -193,14 +193,14 @@ class JobStarted(Event):
 @dataclass(frozen=True)
 class JobCancelled(Event):
     kind = "job_cancelled"
-    job: Kind
+    job: JobKind
     reason: Reason
 
 
 @dataclass(frozen=True)
 class JobFailed(Event):
     kind = "job_failed"
-    job: Kind
+    job: JobKind
     reason: str
     retry: bool
 
@@ -215,7 +215,7 @@ class InternalError(Event):
 @dataclass(frozen=True)
 class Refused(Event):
     kind = "refused"
-    job: Kind | None
+    job: JobKind | None
     reason: Reason | str
     rule: Rule
     old: Machines | None

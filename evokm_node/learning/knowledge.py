@@ -17,7 +17,7 @@ from evokm_node.learning.archive import INHERITED, Archive, Blocks, Label
 from evokm_node.learning.changes import MOVES, STATES, Cause, Change, with_changes, with_readings
 from evokm_node.learning.constants import STEP
 from evokm_node.learning.diagnosis.noise import Noise
-from evokm_node.learning.refit import Problem, Refit
+from evokm_node.learning.refit import Refit, RefitProblem
 from evokm_node.learning.rows import NUMBER
 from evokm_node.machines.coding import Coding
 from evokm_node.machines.model import Model
@@ -208,7 +208,7 @@ class Knowledge:
                 self.model = rescaled(self.model, factor)
                 self.changes = {n: own.heavier(factor) for n, own in self.changes.items()}
 
-    def problem(self, every_class: bool = False) -> Problem:
+    def problem(self, every_class: bool = False) -> RefitProblem:
         """The serving context's rows, and as many again of those that tell most about it."""
         current, archive, model = self.current, self.archive, self.model
         others = sorted(self.contexts[-2::-1], key=lambda c: not c.changes <= current.changes)
@@ -231,7 +231,7 @@ class Knowledge:
             for n, change in sorted(self.changes.items(), key=lambda item: item[1].times[-1])
             if n in current.changes or change.share(blocks.clock).any()
         }
-        return Problem(archive.layout, blocks, contexts, changes)
+        return RefitProblem(archive.layout, blocks, contexts, changes)
 
     def alternatives(self) -> Iterator[tuple[Changes, Model]]:
         """The states that the robot may go back to, each with its model."""

@@ -21,7 +21,7 @@ from evokm_node.learning import adoption, events, naming, report
 from evokm_node.learning.archive import Archive
 from evokm_node.learning.constants import MIN_ROWS
 from evokm_node.learning.counters import Counters
-from evokm_node.learning.events import Event, Kind, Reason, Rule, Trouble
+from evokm_node.learning.events import Event, JobKind, Reason, Rule, Trouble
 from evokm_node.learning.knowledge import Context, Knowledge
 from evokm_node.learning.memory import Memory
 from evokm_node.learning.pipeline import SamplePipeline
@@ -130,7 +130,7 @@ class Learner:
         self._searches.finish(outcome)
 
     def fail(self, cause: str, retry: bool) -> None:
-        self._searches.stop(events.JobFailed(Kind.SEARCH, cause, retry), retry)
+        self._searches.stop(events.JobFailed(JobKind.SEARCH, cause, retry), retry)
 
     # Commands
 
@@ -152,7 +152,7 @@ class Learner:
         """Drop the running job and any search that is owed. Returns whether there was one."""
         schedule = self._transitions.schedule
         there_was, schedule.owed, schedule.last_drift = bool(self.job or schedule.owed), None, None
-        self._searches.stop(events.JobCancelled(Kind.SEARCH, Reason.REQUEST), retry=False)
+        self._searches.stop(events.JobCancelled(JobKind.SEARCH, Reason.REQUEST), retry=False)
         return there_was
 
     def pause(self, paused: bool) -> None:
@@ -165,7 +165,7 @@ class Learner:
             raise EvokmError("the configuration pins this model")
         self.counters.pinned = pinned
         if self.versions.pinned:
-            self._searches.stop(events.JobCancelled(Kind.SEARCH, Reason.PINNED), retry=True)
+            self._searches.stop(events.JobCancelled(JobKind.SEARCH, Reason.PINNED), retry=True)
         elif self.serving and self.serving.version not in self.knowledge.current.versions[-1:]:
             self.versions.follow()
         self.versions.serve()
@@ -270,6 +270,10 @@ class Learner:
 
     def contexts(self) -> list[dict[str, Any]]:
         return report.contexts(self.knowledge)
+
+    @property
+    def takes_poses(self) -> bool:
+        return self._pipeline.takes_poses
 
     def rows(self) -> Array:
         """Every row of the serving context, learned yet or not, as it was measured."""

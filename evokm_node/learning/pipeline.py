@@ -10,7 +10,7 @@ from evokm_node.learning.constants import FLICKER, LONGEST_INTERVAL, STEP, USUAL
 from evokm_node.learning.diagnosis import frozen
 from evokm_node.learning.diagnosis.detector import ChangeDetector
 from evokm_node.learning.diagnosis.hindsight import Hindsight
-from evokm_node.learning.diagnosis.noise import Noise, Scored
+from evokm_node.learning.diagnosis.noise import Noise, ScoredRows
 from evokm_node.learning.diagnosis.poses import PoseDetector
 from evokm_node.learning.events import ContactEnded, Reason
 from evokm_node.learning.prequential import PrequentialError, Residuals
@@ -39,7 +39,7 @@ class SamplePipeline:
         self._stamp, self._began, self._rows = np.nan, self._knowledge.clock, 0
         self._hindsight = Hindsight(transitions, self.detector)
         self._pose_detector = PoseDetector(self.detector, transitions, self.faults)
-        self._poses = False  # whether the newest rows were poses of a kinematic chain
+        self.takes_poses = False  # whether the newest rows were poses of a kinematic chain
 
     def step(self) -> bool:
         """The next rows, up to the end of their period or to the first that calls for a verdict.
@@ -59,8 +59,8 @@ class SamplePipeline:
         steps = intervals(rows[:, TIME], self._stamp)
         if samples.stamps.stretched:  # they are in another unit, or mere numbers
             steps[:] = USUAL_INTERVAL
-        self._poses = samples.are_poses(knowledge.model)
-        if self._poses or (samples.stamps.separate and not knowledge.model):
+        self.takes_poses = samples.are_poses(knowledge.model)
+        if self.takes_poses or (samples.stamps.separate and not knowledge.model):
             steps[:] = LONGEST_INTERVAL
         clock = knowledge.clock + steps.cumsum()
         end = int(np.searchsorted(clock, self._began + period)) + 1
@@ -69,7 +69,7 @@ class SamplePipeline:
             if not (end := min(end, switch.preceded_by(rows))):
                 samples.ready.push(rows, front=True)
                 return True
-        moving = self.rest.moving(rows) | self._poses
+        moving = self.rest.moving(rows) | self.takes_poses
         end = self._handled(rows[:end], clock[:end], steps[:end], moving[:end])
         samples.ready.push(rows[end:], front=True)
         self.rest.note(rows[:end], moving[:end])
@@ -95,14 +95,14 @@ class SamplePipeline:
             self.transitions.schedule.owe(Reason.NEW_CLASS if model else None)
             return len(rows)
         held, told = self._knowledge.current.changes, len(counters.news)
-        scored, versions = Scored.by(model, layout, rows), self.transitions.versions
+        scored, versions = ScoredRows.by(model, layout, rows), self.transitions.versions
         if ranges := self.rest.ranges:
             detector.bounds = np.array([ranges.low, ranges.high])
         if (stuck := self.faults.thaw(rows, FLICKER * detector.span)) and self.faults.stuck:
             counters.dropped[self.faults.stuck.value] += stuck
-        if stuck or self._poses:
+        if stuck or self.takes_poses:
             contact = np.zeros(stuck or 1, bool)
-        if not stuck and self._poses:
+        if not stuck and self.takes_poses:
             self._pose_detector.feed(scored[:1], clock[:1], steps[:1])
         elif not stuck:
             contact = detector.feed(scored, clock, steps, moving)
@@ -110,12 +110,12 @@ class SamplePipeline:
             new = scored[first : len(contact)]
             self.residuals.append(Residuals(layout, model, new, widths, contact[first:]))
             if versions.pinned and (model := versions.serving):
-                new, widths = Scored.by(model, layout, new.rows), np.ones(1)
+                new, widths = ScoredRows.by(model, layout, new.rows), np.ones(1)
             self.errors.add(model.outputs, new, widths)
         for _, event in counters.news[told:]:
             if isinstance(event, ContactEnded) and not event.learned:
                 self.errors.excuse(event.onset, int(rows[0, NUMBER]))
-        if self._poses and (self._knowledge.current.changes != held or self.faults.lasting):
+        if self.takes_poses and (self._knowledge.current.changes != held or self.faults.lasting):
             self.errors.clear()  # it would be long before enough poses had replaced those
         return len(contact)
 
@@ -123,7 +123,7 @@ class SamplePipeline:
         """Late rows join the context that the robot was in, if its model finds them normal."""
         knowledge, left = self._knowledge, self._knowledge.find(number)
         if left and left.model and left is not knowledge.current:
-            z = Scored.by(left.model, self._layout, rows).z
+            z = ScoredRows.by(left.model, self._layout, rows).z
             normal = self.detector.buffer.noise.surprise(z, smoothed=False) < 0
             labels = np.where(normal, Label.GOOD, Label.DOUBTFUL)
             clock = np.full(len(rows), knowledge.entered - 1e-7)
@@ -147,10 +147,10 @@ class SamplePipeline:
         if model or count > archive.capacity + UNJUDGED:
             archive.evict(number, model)
         if self.transitions.learning.online and knowledge.unfitted > max(
-            STEP * (not self._poses), REFIT * count
+            STEP * (not self.takes_poses), REFIT * count
         ):
             knowledge.refit()
-        if not self._poses:
+        if not self.takes_poses:
             self._hindsight.look_back()
         detector.renew()
 

@@ -12,7 +12,7 @@ from evokm_node.arrays import Array
 from evokm_node.body.tool import Tool
 from evokm_node.learning.constants import NORMAL
 from evokm_node.learning.diagnosis.frames import Frames
-from evokm_node.learning.diagnosis.noise import Scored, medians
+from evokm_node.learning.diagnosis.noise import ScoredRows, medians
 from evokm_node.learning.events import Errors
 from evokm_node.learning.rows import NUMBER, TIME, Layout, stamp
 from evokm_node.machines.coding import Coding, difference
@@ -37,7 +37,7 @@ def errors_of(frames: Frames, first: Array) -> Errors:
     return Errors(sizes[0], sizes[1], int(first[NUMBER]), stamp(first), force, doubt)
 
 
-def _forces(model: Model, layout: Layout, scored: Scored) -> tuple[Array, Array] | None:
+def _forces(model: Model, layout: Layout, scored: ScoredRows) -> tuple[Array, Array] | None:
     """As `Tool.force`, on the tool of a body's first arm."""
     for tool in Tool.all_of(model)[:1]:
         z = model.inputs.encode(layout.x(scored.rows))
@@ -51,7 +51,7 @@ class Residuals:
 
     layout: Layout
     model: Model
-    scored: Scored
+    scored: ScoredRows
     widths: Array
     contact: Array  # (n,)
 
@@ -82,7 +82,7 @@ class PrequentialError:
         """These rows were a contact, which is no error of the model's."""
         self._contacts.append((first, end))
 
-    def add(self, outputs: Coding, scored: Scored, widths: Array | float) -> None:
+    def add(self, outputs: Coding, scored: ScoredRows, widths: Array | float) -> None:
         sizes = scored.residuals**2 / (scored.variance * widths + scored.sticking)
         self._recent.append((outputs, scored.rows, scored.scores, sizes.mean(1)))
         self._length += len(scored.rows)

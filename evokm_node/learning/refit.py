@@ -34,7 +34,7 @@ EXACT = 1e-3  # of an output's deviation: a smaller error is never an outlier
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class RefitProblem:
     """All that a model is derived from, apart from its hyperparameters."""
 
     layout: Layout
@@ -50,7 +50,7 @@ class Refit:
     inertial numbers, and then the δ of each named change.
     """
 
-    def __init__(self, problem: Problem, model: Model, most_centres: int) -> None:
+    def __init__(self, problem: RefitProblem, model: Model, most_centres: int) -> None:
         self.problem, blocks, self.changes = problem, problem.blocks, dict(problem.changes)
         self.shares = {n: change.share(blocks.clock) for n, change in self.changes.items()}
         x, y = self._unchanged_readings(model)
@@ -347,7 +347,7 @@ class Refit:
             scores[:, head.columns] = design @ head.machine.weights
         return scores
 
-    def as_now(self) -> Problem:
+    def as_now(self) -> RefitProblem:
         """The rows as the robot would give them now, and so with no change among them."""
         blocks, y = self.problem.blocks, self.result()[2] if self.changes else self.y
         rows = np.hstack([blocks.rows[:, :2], self.x, y])

@@ -98,8 +98,9 @@ class MappingService:
 
     def _note_error(self) -> None:
         noted = self.history.points[-1][0] if self.history.points else 0
-        if (row := self._learner.errors.scored) >= noted + STEP:
-            self.journal.note_error(row, self._learner.errors.errors()["nmse"])
+        row, step = self._learner.errors.scored, 1 if self._learner.takes_poses else STEP
+        if row >= noted + step and (nmse := self._learner.errors.errors()["nmse"]) is not None:
+            self.journal.note_error(row, nmse)
 
     def tick(self) -> None:
         """A robot that sends no rows must get its context too, by the computer's clock."""

@@ -33,7 +33,7 @@ from evokm_node.node.status_text import describe, jsonable
 from evokm_node.ros.description import Description
 from evokm_node.ros.exploring import Exploring
 from evokm_node.ros.fields import stamp_of, unpacked
-from evokm_node.ros.frames import Frames
+from evokm_node.ros.frames import UrdfFrames
 from evokm_node.ros.graph import Listener, legal
 from evokm_node.ros.health import Warnings, diagnosis
 from evokm_node.ros.link import Link
@@ -101,7 +101,7 @@ class RosMapping:
         self.link = Link(prefix, *sizes, network.name_server, network.keys, self._warn)
         self._pool, self._not_before, self._urdf = ThreadPoolExecutor(1), 0.0, ""
         self._description = Description(config, self._warn)
-        self._frames = Frames(self._description, self._ros.base_frame)
+        self._frames = UrdfFrames(self._description, self._ros.base_frame)
         self._pool.submit(self._description.read_file)
         self._listeners = [
             Listener(node, topic, self._ros.qos, partial(self._hear, topic))

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from evokm_node.body.urdf import Arm, read_arm
+from evokm_node.body.urdf import UrdfArm, read_arm
 from evokm_node.errors import EvokmError
 from evokm_node.node.config import MappingConfig
 
@@ -21,14 +21,14 @@ class Description:
         names = [n for s in config.ros.inputs if s.field == "position" for n in s.names or ()]
         self.joints, self._count = ",".join(names) or None, config.tuning.joints or len(names)
         self.source = self._topic or config.tuning.urdf
-        self._arm: Arm | str = (  # or why there is none
+        self._arm: UrdfArm | str = (  # or why there is none
             f"the URDF from {self.source} has not come yet"
             if self.source
             else "there is no URDF: give ros.description"
         )
 
     @property
-    def arm(self) -> Arm:
+    def arm(self) -> UrdfArm:
         if isinstance(arm := self._arm, str):
             raise EvokmError(arm)
         return arm
@@ -49,7 +49,7 @@ class Description:
             self._arm = f"the URDF from {source} cannot be used: {error}"
             self._warn(self._arm)
 
-    def _read(self, path: str) -> Arm:
+    def _read(self, path: str) -> UrdfArm:
         inputs, named = [c.name for c in self._config.inputs], self._config.tuning.urdf_joints
         with contextlib.suppress(EvokmError):  # a file may call its joints otherwise than ROS does
             return read_arm(path, named or self.joints, inputs, self._count)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.linalg import norm
 
 from evokm_node.arrays import Array, spaced
-from evokm_node.body.urdf import Arm
+from evokm_node.body.urdf import UrdfArm
 from evokm_node.errors import EvokmError
 from evokm_node.machines.model import Model
 from evokm_node.node.config import MappingConfig
@@ -22,7 +22,7 @@ LEAST, MOST = 0.25, 6.0
 SLIGHT = 0.1  # of a joint's own inertial torque: a weaker coupling is lost in the model's error
 
 
-def check_unit(config: MappingConfig, model: Model, arm: Arm) -> None:
+def check_unit(config: MappingConfig, model: Model, arm: UrdfArm) -> None:
     assert config.ros is not None
     for kind, ratio in torque_ratios(config, model, arm).items():
         if not LEAST < ratio < MOST:
@@ -33,7 +33,7 @@ def check_unit(config: MappingConfig, model: Model, arm: Arm) -> None:
             )
 
 
-def torque_ratios(config: MappingConfig, model: Model, arm: Arm) -> dict[str, float]:
+def torque_ratios(config: MappingConfig, model: Model, arm: UrdfArm) -> dict[str, float]:
     """The model's over the URDF's, in poses that it has learned, as far as the URDF implies any.
 
     Holding torques keep the arm still. A driver may leave them out in whole or in part, so they

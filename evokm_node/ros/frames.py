@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 
 from evokm_node.body.dynamics import Body
-from evokm_node.body.urdf import Arm
+from evokm_node.body.urdf import UrdfArm
 from evokm_node.errors import EvokmError
 from evokm_node.kernels.physics import Chain
 from evokm_node.kernels.text import parse_kernel
@@ -23,7 +23,7 @@ from evokm_ports.wire import Message
 ROUNDING = 1e-4  # a chain keeps five decimals of its axes and offsets
 
 
-class Frames:
+class UrdfFrames:
     """A geometry goes by its body's fingerprint."""
 
     def __init__(self, description: Description, base_frame: str) -> None:
@@ -56,7 +56,7 @@ class Frames:
         known = any(centre) and len(arm.body.chains) == 1
         return payload["mass"], (centre @ arm.hand).tolist() if known else None
 
-    def _arm(self, geometry: int | None) -> Arm:
+    def _arm(self, geometry: int | None) -> UrdfArm:
         arm, body = self._description.arm, self._body
         if not (body and body.fingerprint == geometry and same_shape(body, arm.body)):
             raise EvokmError("the serving model does not have the URDF's geometry")

@@ -12,7 +12,7 @@ from rclpy.qos import ReliabilityPolicy
 from rclpy.serialization import serialize_message
 from trajectory_msgs.msg import JointTrajectory
 
-from evokm_node.body.urdf import Arm
+from evokm_node.body.urdf import UrdfArm
 from evokm_node.errors import EvokmError
 from evokm_node.machines import model_file
 from evokm_node.machines.model import Model
@@ -41,7 +41,7 @@ class Trajectories:
     ) -> None:
         self._node, self._config, self._link = node, config, link
         self._description, self._aside, self._warn = description, aside, warn
-        self._passed: tuple[set[int], Arm | None] = set(), None  # versions that suit this URDF
+        self._passed: tuple[set[int], UrdfArm | None] = set(), None  # versions that suit this URDF
         self.counts: Counter[str] = Counter(published=0, refused=0, unheard=0, oversized=0)
         self._out = node.create_publisher(JointTrajectory, f"{name}/trajectory_with_efforts", 10)
         group = ReentrantCallbackGroup()

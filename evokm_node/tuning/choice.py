@@ -15,7 +15,7 @@ from evokm_node.body import conventions, urdf
 from evokm_node.body.individual import Individual
 from evokm_node.body.motion import Motion, given_roles, seen_roles
 from evokm_node.body.tuning.competition import Competition, Verdict
-from evokm_node.body.tuning.structures import Arm, Recipe
+from evokm_node.body.tuning.structures import ArmRows, Recipe
 from evokm_node.errors import SettingError
 from evokm_node.features import findings, signals
 from evokm_node.features.pipeline import Pipeline
@@ -75,7 +75,7 @@ class Chooser:
         laps, recipes, verdict = self._mind_laps(inputs.encode(x)), list[Recipe](), None
         said = [*laps]
         if motion := self._motion(t, x):
-            arm = partial(Arm, inputs, outputs, motion, effort.tuning.newton_metres(y.shape[1]))
+            arm = partial(ArmRows, inputs, outputs, motion, effort.tuning.newton_metres(y.shape[1]))
             test = validation and arm(validation[0], outputs.encode(validation[1]))
             verdict, recipes = self._structure(rows := arm(x, outputs.encode(y)), test)
             held_by = f"The inputs hold {motion.describe(inputs.names)}."
@@ -155,7 +155,7 @@ class Chooser:
             else Motion.of(roles, t, x, inputs.names, periods, derived, bool(derived))
         )
 
-    def _structure(self, arm: Arm, test: Arm | None) -> tuple[Verdict, list[Recipe]]:
+    def _structure(self, arm: ArmRows, test: ArmRows | None) -> tuple[Verdict, list[Recipe]]:
         served = (chain for kernel in self._warm.values() for chain in _chains(kernel))
         competition = Competition(self._effort, next(served, None))
         if asked := self._asked:
@@ -168,7 +168,7 @@ class Chooser:
             return verdict, []
         return verdict, competition.recipes(arm, verdict.structure, verdict.body)
 
-    def _describe(self, body: Individual | None, arm: Arm) -> list[str]:
+    def _describe(self, body: Individual | None, arm: ArmRows) -> list[str]:
         if body is None:
             return []
         gains = body.gains is not None or bool(body.reversed)

@@ -17,7 +17,7 @@ from evokm_node.features.pipeline import Pipeline
 from evokm_node.kernels.atoms import Rbf
 from evokm_node.kernels.text import parse_kernel
 from evokm_node.kinematics import baseline, pairing, sensors, wording
-from evokm_node.kinematics.identification import Identified, Task, identify
+from evokm_node.kinematics.identification import IdentifiedChain, Task, identify
 from evokm_node.machines.coding import Coding, difference, with_orientation
 from evokm_node.machines.head import IDLE, Head
 from evokm_node.machines.kinematic import KinematicMachine
@@ -40,7 +40,7 @@ FIXED = ("kernel", "groups", "pareto", "preset", "ranges", "C", "centres", "join
 class Chained:
     """A chain that has been found, and how it does on poses left out."""
 
-    found: Identified
+    found: IdentifiedChain
     inputs: Coding
     outputs: Coding
     tuning: Tuning

@@ -19,13 +19,13 @@ from live import feed, free_endpoint, until
 from places import ROOT
 from recordings import nmse
 
-FIRST, LAST = "6d269ad", "e4be45f"
+RELEASES = FIRST, SECOND, LAST = "6d269ad", "e4be45f", "71fae3a"
 X = [60.0, 10.0, 0.0, 45.0]
 pytestmark = pytest.mark.slow
 
 # What the last release's manual shows and no longer works, as a name or as a piece of an example,
 # and the words of its upgrade step in the changelog.
-UPGRADES = {"select_inputs": "`pareto: inputs`"}
+UPGRADES: dict[str, str] = {}
 
 # Prints each name that a user can write, and how a manual would show it.
 NAMES = r"""
@@ -90,13 +90,15 @@ class Release:
         self.commit, self.folder = commit, folder
         self.prefix = ("env", "-C", str(folder), f"PYTHONPATH={folder}:{folder}/ports")
         self.pages = [folder / "README.md", *sorted(folder.glob("docs/*.md"))]
-        self.models = MODELS | ({"arm": {}} if commit == LAST else {})
+        self.models = MODELS | ({"arm": {}} if commit != FIRST else {})
+        if commit == LAST:
+            self.models["selected"] = {"evaluations": 12, "periods": {"x1": 360}, "pareto": "inputs"}
 
 
 @pytest.fixture(scope="module")
 def releases(need, tmp_path_factory):
     found = {}
-    for commit in (FIRST, LAST):
+    for commit in RELEASES:
         packed = subprocess.run(["git", "-C", ROOT, "archive", commit], capture_output=True)
         need(packed.returncode == 0, f"this needs a git clone that has the commit {commit}")
         folder = tmp_path_factory.mktemp(commit)
@@ -105,7 +107,7 @@ def releases(need, tmp_path_factory):
     return found
 
 
-@pytest.fixture(scope="module", params=[FIRST, LAST])
+@pytest.fixture(scope="module", params=RELEASES)
 def release(releases, request):
     """With the models that it has tuned, in its folder."""
     own = releases[request.param]

@@ -6,7 +6,7 @@ import pytest
 from evokm_node import tune
 from evokm_node.learning.archive import Archive, Blocks, Label
 from evokm_node.learning.changes import Cause, Change
-from evokm_node.learning.refit import BIAS, Problem, Refit
+from evokm_node.learning.refit import BIAS, Refit, RefitProblem
 from streams import Stream
 
 STEP = {"times": (2.0, 2.0), "shares": (0.0, 1.0)}  # after the first 100 rows
@@ -15,7 +15,7 @@ STEP = {"times": (2.0, 2.0), "shares": (0.0, 1.0)}  # after the first 100 rows
 def problem_of(x, y, changes):
     layout, clock = Stream(x.shape[1], 1).learner.layout, np.arange(len(x)) / 50
     blocks = Blocks(np.column_stack([clock, clock, x, y]), clock, np.zeros(len(x), int))
-    return Problem(layout, blocks, np.ones(len(x), int), changes)
+    return RefitProblem(layout, blocks, np.ones(len(x), int), changes)
 
 
 @pytest.mark.parametrize("cause", [Cause.OUTPUT_OFFSET, Cause.UNKNOWN])

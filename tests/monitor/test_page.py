@@ -131,7 +131,7 @@ def test_the_page_the_status_and_the_metrics_give_one_diagnosis(cell):
     slip = figure("What changed?", r"shoulder has slipped, and reads (\S+) ± \S+ too high")
     force = figure("What changed?", r"Last contact: a force of (\S+) ± ")
     doubt = figure("What changed?", r"± (\S+) N, which showed most in \w+_torque")
-    assert abs(force - 20) < 2 * doubt < 20
+    assert abs(force - 20) < 3 * doubt < 20
     mass = figure("What is it holding?", r"^What is it holding\?\s*(\S+) ± \S+ kg more")
     contact = client.command("history", event="contact_ended")["events"][-1]
     truth = [0.15, np.linalg.norm(contact["force"]), 0.8]

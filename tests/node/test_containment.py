@@ -9,7 +9,7 @@ import pytest
 from arms import Arm
 from evokm_node.files import archive
 from evokm_node.learning.diagnosis.buffer import InnovationBuffer
-from evokm_node.learning.diagnosis.noise import Scored
+from evokm_node.learning.diagnosis.noise import ScoredRows
 from evokm_node.learning.knowledge import Knowledge
 from evokm_node.learning.learner import Learner
 from evokm_node.learning.pipeline import SamplePipeline
@@ -30,7 +30,7 @@ from streams import Stream
 POISON = 620  # the number of the row that the learner fails on
 STAGES = {  # each function, and where its arguments have the rows
     "reading": (Stamps, "mended", lambda self, rows: rows),
-    "scoring": (Scored, "by", lambda model, layout, rows: rows),
+    "scoring": (ScoredRows, "by", lambda model, layout, rows: rows),
     "after the verdict": (InnovationBuffer, "release", lambda self, *_: self.held.rows),
     "learning": (Knowledge, "learn", lambda self, rows: rows),
 }

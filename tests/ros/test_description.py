@@ -10,7 +10,7 @@ from evokm_node.body.urdf import read_arm
 from evokm_node.node.config import MappingConfig
 from evokm_node.ros.description import Description
 from evokm_node.ros.effort_unit import check_unit
-from evokm_node.ros.frames import Frames, body_of
+from evokm_node.ros.frames import UrdfFrames, body_of
 
 
 def mapping(unit="Nm", scale=None, compensates=False, topic="/urdf", **more):
@@ -37,7 +37,7 @@ def geometry(model):
 
 
 def serving(model, description, base_frame=""):
-    frames = Frames(description, base_frame)
+    frames = UrdfFrames(description, base_frame)
     frames.follow(status(model))
     return frames
 

@@ -132,7 +132,7 @@ def _target(survey: Survey) -> refit.Target:
     return refit.Target(state, mechanics.joints, torques, variance, survey.rotors, masses)
 
 
-def _misfit(survey: Survey, target: refit.Target, found: refit.Refit) -> str | None:
+def _misfit(survey: Survey, target: refit.Target, found: refit.FittedLinks) -> str | None:
     """The worst joint's, if it is more than the model's own doubt and a tolerance."""
     weights = 1 / target.variance
     squared = (found.residuals**2 * weights).sum(1) / weights.sum(1)
@@ -154,7 +154,7 @@ def _upright(body: Body) -> Body:
     return Body(*turned, body.slides, body.linkage)
 
 
-def _divided(pseudo: Array, parts: Sequence[urdf.Part]) -> tuple[list[Element], float]:
+def _divided(pseudo: Array, parts: Sequence[urdf.UrdfLink]) -> tuple[list[Element], float]:
     """The links that change, so that these parts together have this pseudo-inertia.
 
     The joint's child takes what its attachments leave. They keep their own inertias, or the
@@ -181,7 +181,7 @@ def _joints(
     return (urdf_writer.joint(name, known.get(k)) for k, name in enumerate(names))
 
 
-def _written(survey: Survey, names: list[str], body: Body, found: refit.Refit) -> Written:
+def _written(survey: Survey, names: list[str], body: Body, found: refit.FittedLinks) -> Written:
     armature, notes = np.zeros(len(names)), [ASSUMED] * (survey.torque_scale is None)
     if len(survey.roles) == 3:
         armature[np.take(body.linkage.own, survey.model.mechanics.joints)] = found.rotors.round(9)

@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
     determined: bool
 
 
-class Friction(NamedTuple):
+class FrictionEstimate(NamedTuple):
     """At a speed v > 0 it is ±(dry + load × |torque|) ± (viscous ± direction / 2) v."""
 
     dry: Estimate
@@ -196,7 +196,7 @@ class Survey:
         std = left * float(self._rotor_spreads[output])
         return Estimate(float(self.rotors[output]), std, left < DETERMINED)
 
-    def friction(self, output: int) -> Friction | None:
+    def friction(self, output: int) -> FrictionEstimate | None:
         """The drive's curve has several soft steps, so dry and viscous are a line through it."""
         if len(self.roles) < 2:
             return None
@@ -225,7 +225,7 @@ class Survey:
         # A held goal is, on average, half the hold ahead of the position that was read with it.
         lead = self.model.pipeline.goal_hold / 2 * self.newtons[output] / unit
         viscous = viscous._replace(value=float(viscous.value - lead))
-        return Friction(dry, viscous, direction, stribeck, float(slow[peak] * unit), load)
+        return FrictionEstimate(dry, viscous, direction, stribeck, float(slow[peak] * unit), load)
 
     def combinations(self) -> tuple[int, Array]:
         """How many combinations of `rigid`'s weights any motion could show, and those that the

@@ -26,7 +26,7 @@ from evokm_node.body.tuning.structures import (
     STRUCTURES,
     WITH_CHAIN,
     WITH_GAUSSIAN,
-    Arm,
+    ArmRows,
     Recipe,
 )
 from evokm_node.errors import NumericalError, SettingError
@@ -60,7 +60,7 @@ class Competition:
         self._effort, self._tuning, self._warm = effort, effort.tuning, warm
         self._identified = cache(lambda arm, body: arm.rows.counted(body).identified(body))
 
-    def run(self, arm: Arm, test: Arm | None) -> Verdict:
+    def run(self, arm: ArmRows, test: ArmRows | None) -> Verdict:
         """Without `test` rows of the user's, the last folds of the arm's are held out."""
         first, test = (arm, test) if test else self._split(arm)
         test = dataclasses.replace(test, matched=arm.joints)
@@ -101,7 +101,7 @@ class Competition:
             reason += " No chain competed, since the outputs are too many for torques or a wrench."
         return Verdict(winner, body if winner in WITH_CHAIN else None, errors[winner], reason)
 
-    def recipes(self, arm: Arm, structure: str, body: Individual | None) -> list[Recipe]:
+    def recipes(self, arm: ArmRows, structure: str, body: Individual | None) -> list[Recipe]:
         outputs = tuple(range(arm.y.shape[1]))
         if structure == "gaussian":
             z = arm.inputs.encode(arm.x)
@@ -116,10 +116,10 @@ class Competition:
             found, gaussian = self._identified(arm, body), structure in WITH_GAUSSIAN
             return list(pool.map(partial(arm.body_recipe, found, gaussian=gaussian), outputs))
 
-    def body(self, arm: Arm, given: Chain | None = None) -> Individual:
+    def body(self, arm: ArmRows, given: Chain | None = None) -> Individual:
         return find_body(self._effort, arm, self._warm, given)
 
-    def _split(self, arm: Arm) -> tuple[Arm, Arm]:
+    def _split(self, arm: ArmRows) -> tuple[ArmRows, ArmRows]:
         tuning = dataclasses.replace(self._tuning, objective="kfold")
         folds = make_folds(tuning, arm.inputs.encode(arm.x), arm.y, np.zeros(arm.y.shape[1], bool))
         assert folds is not None
@@ -127,7 +127,9 @@ class Competition:
         first, test = (np.sort(np.concatenate(part)) for part in (folds[:cut], folds[cut:]))
         return arm.part(first), arm.part(test)
 
-    def _error(self, first: Arm, test: Arm, structure: str, body: Individual | None) -> float:
+    def _error(
+        self, first: ArmRows, test: ArmRows, structure: str, body: Individual | None
+    ) -> float:
         """The mean squared error on `test` of the structure as `first` shapes it."""
         fitting, test = (arm.part(spaced(len(arm.x), JUDGING_ROWS)) for arm in (first, test))
         z, unseen = first.inputs.encode(fitting.x), first.inputs.encode(test.x)
@@ -153,7 +155,7 @@ class Competition:
             return math.inf
         return float(((predicted - test.y) ** 2).mean())
 
-    def _check_urdf(self, first: Arm, test: Arm, body: Individual, error: float) -> None:
+    def _check_urdf(self, first: ArmRows, test: ArmRows, body: Individual, error: float) -> None:
         free = dataclasses.replace(body, shaped=False, crooked=True, gains=None)
         nearest = first.rows.separate().refined(free, 2 * STEPS)
         nearest = _refitted(first, dataclasses.replace(nearest, gains=body.gains))
@@ -168,7 +170,7 @@ class Competition:
             )
 
 
-def _refitted(arm: Arm, body: Individual) -> Individual:
+def _refitted(arm: ArmRows, body: Individual) -> Individual:
     """With the offsets, tilts and gains that these rows alone give it."""
     rows = arm.rows.counted(body)
     evidence = rows.shared() if body.sensor is None else rows.separate()

@@ -13,12 +13,12 @@ import numpy as np
 
 from evokm_node.body import urdf
 from evokm_node.body.evidence import Evidence
-from evokm_node.body.evolution import Scored, Stage, fittest, squared
-from evokm_node.body.identification import Rows
+from evokm_node.body.evolution import Ranked, Stage, fittest, squared
+from evokm_node.body.identification import BodyRows
 from evokm_node.body.individual import Individual
 from evokm_node.body.motion import UNITS, unit_name
-from evokm_node.body.search import Search
-from evokm_node.body.tuning.structures import Arm, chain_for
+from evokm_node.body.search import BodySearch
+from evokm_node.body.tuning.structures import ArmRows, chain_for
 from evokm_node.errors import SettingError
 from evokm_node.kernels.physics import Chain
 from evokm_node.tuning.fitness.objective import FAILED, Candidate, Score
@@ -65,7 +65,7 @@ class _Objective:
         return Score(fitness, math.exp(min(fitness, 700)), 1.0) if fitness < math.inf else FAILED
 
 
-def find_body(effort: Effort, arm: Arm, warm: Chain | None, given: Chain | None) -> Individual:
+def find_body(effort: Effort, arm: ArmRows, warm: Chain | None, given: Chain | None) -> Individual:
     """`warm` is a geometry that has served, and `given` is the user's."""
     tuning, motion, sensors = effort.tuning, arm.motion, arm.sensors
     if not (arm.torques or sensors):
@@ -92,8 +92,8 @@ def find_body(effort: Effort, arm: Arm, warm: Chain | None, given: Chain | None)
     return search.evolved(start if fits else None)
 
 
-def search_for(effort: Effort, rows: Rows, torques: bool, sensors: Sequence[int]) -> Search:
-    def run(evidence: Evidence, stage: Stage) -> list[Scored]:
+def search_for(effort: Effort, rows: BodyRows, torques: bool, sensors: Sequence[int]) -> BodySearch:
+    def run(evidence: Evidence, stage: Stage) -> list[Ranked]:
         """It takes half of the evaluations that are left, if they are limited."""
         own = dataclasses.replace(effort.share(2), target=None, stall=None)
         if not own.workers and evidence.x.shape[1] <= SMALL:
@@ -106,11 +106,11 @@ def search_for(effort: Effort, rows: Rows, torques: bool, sensors: Sequence[int]
         effort.geometry = max(effort.geometry, trials, key=len)
         entries = ((trial.score.fitness, trial.candidate) for trial in trials)
         return fittest(
-            [Scored(f, e.individual) for f, e in entries if isinstance(e, _Entry) and e.individual]
+            [Ranked(f, e.individual) for f, e in entries if isinstance(e, _Entry) and e.individual]
         )
 
     rng = np.random.default_rng([effort.tuning.seed, len(rows.x)])
-    return Search(rows, torques, sensors, rng, run)
+    return BodySearch(rows, torques, sensors, rng, run)
 
 
 def individual_of(chain: Chain) -> Individual:

@@ -12,7 +12,7 @@ from evokm_node.body.motion import Motion
 from evokm_node.body.tuning.body_fit import body_priors, fit_body
 from evokm_node.body.tuning.extrapolation import cautious
 from evokm_node.body.tuning.geometry import individual_of, search_for
-from evokm_node.body.tuning.structures import Arm
+from evokm_node.body.tuning.structures import ArmRows
 from evokm_node.machines.model import Model
 from evokm_node.tuning.fitness.problem import Problem
 from evokm_node.tuning.running.budget import Effort
@@ -32,8 +32,8 @@ def reshaped(model: Model, unloaded: Pair, loaded: Pair, effort: Effort) -> Mode
     motion = Motion(roles, rates, units, [()] * len(units), units, wraps, linkage)
     scale, joints = effort.tuning.newton_metres(len(model.heads)), model.mechanics.joints.tolist()
 
-    def arm(x: Array, y: Array) -> Arm:
-        return Arm(inputs, outputs, motion, scale, x, outputs.encode(y), tuple(joints))
+    def arm(x: Array, y: Array) -> ArmRows:
+        return ArmRows(inputs, outputs, motion, scale, x, outputs.encode(y), tuple(joints))
 
     few = [[own[spaced(len(own), ROWS)] for own in pair] for pair in (unloaded, loaded)]
     both = arm(*map(np.vstack, zip(*few, strict=True))).rows

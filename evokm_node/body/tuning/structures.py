@@ -14,7 +14,7 @@ from evokm_node.arrays import Array, spaced
 from evokm_node.body import drive, names
 from evokm_node.body.drive import joints_by_friction
 from evokm_node.body.dynamics import MAX_JOINTS
-from evokm_node.body.identification import MOST_ROWS, Identified, Rows
+from evokm_node.body.identification import MOST_ROWS, BodyRows, Identified
 from evokm_node.body.individual import Individual
 from evokm_node.body.motion import Motion
 from evokm_node.kernels.atoms import Linear
@@ -53,7 +53,7 @@ def chain_for(individual: Individual) -> Chain:
 
 
 @dataclass(frozen=True, eq=False)
-class Arm:
+class ArmRows:
     """Rows of an arm, with what is known of their inputs."""
 
     inputs: Coding
@@ -64,11 +64,11 @@ class Arm:
     y: Array  # (n, outputs), encoded
     matched: tuple[int, ...] = ()  # `joints`, if more rows than these have shown them
 
-    def part(self, rows: Array) -> Arm:
+    def part(self, rows: Array) -> ArmRows:
         return dataclasses.replace(self, x=self.x[rows], y=self.y[rows], matched=self.joints)
 
     @cached_property
-    def _few(self) -> Arm:
+    def _few(self) -> ArmRows:
         return self.part(spaced(len(self.x), ROWS))
 
     @property
@@ -93,12 +93,12 @@ class Arm:
         return named or joints_by_friction(self.motion.state(self.x), self.y, self.motion.joints)
 
     @cached_property
-    def rows(self) -> Rows:
+    def rows(self) -> BodyRows:
         few, outputs = self.part(spaced(len(self.x), MOST_ROWS)), self.outputs
         y = (few.y + outputs.mean / outputs.scale) / self._spread
         scale = self._spread * outputs.scale * self.torque_scale
         x = self.motion.state(few.x + self.inputs.shift)
-        return Rows(self.motion, x, y, scale, self.joints)
+        return BodyRows(self.motion, x, y, scale, self.joints)
 
     @cached_property
     def _spread(self) -> Array:

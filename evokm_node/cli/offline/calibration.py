@@ -44,7 +44,7 @@ def run(args: Namespace, model: Model) -> None:
         _show(facts, model)
 
 
-def _written(args: Namespace, model: Model) -> export.Written:
+def _written(args: Namespace, model: Model) -> export.WrittenChain:
     skeleton, machine = kinematic.skeleton(model, args.metres), model.kinematics
     if not (args.urdf and machine):
         return export.new_urdf(skeleton, args.model.stem)

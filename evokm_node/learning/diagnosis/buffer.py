@@ -12,7 +12,7 @@ from evokm_node.learning.changes import Cause
 from evokm_node.learning.constants import CORRELATION, EVIDENCE, MIN_ROWS, NORMAL
 from evokm_node.learning.diagnosis.frames import Frames
 from evokm_node.learning.diagnosis.innovations import Innovations
-from evokm_node.learning.diagnosis.noise import Scored, medians
+from evokm_node.learning.diagnosis.noise import ScoredRows, medians
 from evokm_node.learning.events import Trouble
 from evokm_node.learning.readings.faults import Faults
 from evokm_node.learning.rows import NUMBER, VALUES, intervals
@@ -48,7 +48,10 @@ class InnovationBuffer:
         if model := self.model:
             blocks = blocks[blocks.is_measured & model.outputs.known(self._layout.y(blocks.rows))]
         if model and blocks:
-            scored, steps = Scored.by(model, self._layout, blocks.rows), intervals(blocks.clock, 0)
+            scored, steps = (
+                ScoredRows.by(model, self._layout, blocks.rows),
+                intervals(blocks.clock, 0),
+            )
             self.past = self.following(scored, blocks.clock, steps, steps > 0)
             self.restart()
 
@@ -58,12 +61,14 @@ class InnovationBuffer:
             Innovations.joined([self.past[-count:], self.held]) if self.held else self.past[-count:]
         )
 
-    def following(self, scored: Scored, clock: Array, steps: Array, moving: Array) -> Innovations:
+    def following(
+        self, scored: ScoredRows, clock: Array, steps: Array, moving: Array
+    ) -> Innovations:
         return self.recent().following(
             scored, clock, steps, moving, self.noise, self._rival(scored)
         )
 
-    def _rival(self, scored: Scored) -> Array | float:
+    def _rival(self, scored: ScoredRows) -> Array | float:
         """After a change of unknown cause, the model may be too unsure to notice its end.
 
         So each row also counts by how much likelier it is under the model from before.
@@ -78,7 +83,7 @@ class InnovationBuffer:
             and other.model.outputs.like(ours.outputs)
         ):
             return -np.inf
-        theirs = Scored.by(other.model, self._layout, scored.rows)
+        theirs = ScoredRows.by(other.model, self._layout, scored.rows)
         logs = [
             noise.log(((own.z / noise.scale) ** 2).sum(1), len(noise.scale))
             for own in (theirs, scored)
@@ -130,7 +135,7 @@ class InnovationBuffer:
         outliers = (around.outliers(self.noise) & ~self.model.outputs.is_class)[own].any(1)
         usual = np.quantile(np.abs(np.diff(values, axis=0, prepend=0)), 0.7, axis=0) + 1e-100
         # A peak that the model expects in part is a real one, and a servo's goal may jump.
-        scores = Scored.by(self.model, self._layout, around.rows).scores
+        scores = ScoredRows.by(self.model, self._layout, around.rows).scores
         expected = self.model.outputs.decode(scores)[0]
         peaks = np.inf if self._layout.servo else np.abs(expected - medians(expected))
         least = np.tile(2 * NORMAL * usual, (len(values), 1))

@@ -23,7 +23,7 @@ from evokm_node.learning.diagnosis import frozen, unmeasured
 from evokm_node.learning.diagnosis.buffer import InnovationBuffer
 from evokm_node.learning.diagnosis.episode import RECENT, SOON, Candidates, Episode
 from evokm_node.learning.diagnosis.hypotheses import Explanation, Hypotheses, Kind, best
-from evokm_node.learning.diagnosis.noise import Scored, medians
+from evokm_node.learning.diagnosis.noise import ScoredRows, medians
 from evokm_node.learning.events import Errors, Trouble
 from evokm_node.learning.prequential import errors_of
 from evokm_node.learning.readings.faults import Faults
@@ -71,7 +71,7 @@ class ChangeDetector:
         self._transitions.confirm()
         self.clear()
 
-    def feed(self, scored: Scored, clock: Array, steps: Array, moving: Array) -> Array:
+    def feed(self, scored: ScoredRows, clock: Array, steps: Array, moving: Array) -> Array:
         """Takes rows up to the first that calls for a verdict. Returns which of those err."""
         buffer, episode, due = self.buffer, self.open, self.open or self.provisional
         new = buffer.following(scored, clock, steps, moving)

@@ -15,7 +15,7 @@ import numpy as np
 from evokm_node.arrays import Array, spaced
 from evokm_node.cholesky import inverse_factor_anyway
 from evokm_node.learning.constants import CALM, CORRELATION
-from evokm_node.learning.diagnosis.noise import MISFIT, Density, Scored
+from evokm_node.learning.diagnosis.noise import MISFIT, Density, ScoredRows
 from evokm_node.learning.rows import Layout
 from evokm_node.machines.model import Model
 from evokm_node.regression import log_determinant
@@ -26,7 +26,7 @@ SCALES = 10.0 ** np.arange(-3.5, 4.1, 0.5)  # of a prior's deviation
 USUAL = np.minimum(1, 10.0**0.5 / SCALES)  # their prior. No error is too large to be explained.
 
 
-class Fit(NamedTuple):
+class HypothesisFit(NamedTuple):
     evidence: float  # a logarithm, on one scale for all fits to the same frames
     scale: float  # the likeliest
     residuals: Array  # (N,): of the frames, which it has had to explain
@@ -56,7 +56,7 @@ class Frames:
         self._mean = np.eye(len(frames))[:, self._frame] / np.c_[[*map(len, frames)]]
         table = table[np.concatenate(frames)]
         self.clock, self.rows, self.x = table[:, 0], table[:, 2:], layout.x(table[:, 2:])
-        self.scored, self.erring = Scored.by(model, layout, self.rows), self.clock >= edges[0]
+        self.scored, self.erring = ScoredRows.by(model, layout, self.rows), self.clock >= edges[0]
         self.sizes = np.sqrt((self.scored.z[self.erring] ** 2).mean(0)) / noise.scale
         self.novelty = float(self.scored.novel[self.erring].any(1).mean())
         self.columns = np.argsort(-self.sizes)[:FRAMES]  # the most erring first
@@ -73,7 +73,7 @@ class Frames:
         self._whitener = inverse_factor_anyway(covariance)
         return self
 
-    def given(self, fit: Fit) -> Frames:
+    def given(self, fit: HypothesisFit) -> Frames:
         """For a further explanation, beside this one."""
         return copy.copy(self)._use(fit.residuals, self.covariance + fit.covariance)
 
@@ -117,13 +117,15 @@ class Frames:
             gram[:, place, :, place] = mean @ covariances[c] @ mean.T
         return gram.reshape(gram[..., 0, 0].size, -1)
 
-    def plain(self, effect: Array) -> Fit:
+    def plain(self, effect: Array) -> HypothesisFit:
         """For an effect (rows, f) with no free parameter."""
         residuals = self._residuals - self.framed(effect[..., None])[:, 0]
         none = np.zeros(1)
-        return Fit(*self._integrated(none, none, self._whitener @ residuals)[:2], residuals, 0.0)
+        return HypothesisFit(
+            *self._integrated(none, none, self._whitener @ residuals)[:2], residuals, 0.0
+        )
 
-    def fit(self, columns: Array, effect: Array | None = None) -> Fit:
+    def fit(self, columns: Array, effect: Array | None = None) -> HypothesisFit:
         """For B (rows, f, k), scaled so that δ is at most a few times 1, beside a known effect."""
         residuals = self._residuals if effect is None else self.plain(effect).residuals
         b, r = self._whitener @ (framed := self.framed(columns)), self._whitener @ residuals
@@ -132,9 +134,11 @@ class Frames:
         evidence, scale, left = self._integrated(values, moments**2, r)
         shrink = 1 / (values.clip(0) + scale**-2)
         delta = vectors @ (shrink * moments), vectors * np.sqrt(left * shrink)
-        return Fit(evidence, scale, residuals, scale**2 * framed @ framed.T, *delta)
+        return HypothesisFit(evidence, scale, residuals, scale**2 * framed @ framed.T, *delta)
 
-    def fit_gram(self, gram: Array, odds: Array = USUAL, effect: Array | None = None) -> Fit:
+    def fit_gram(
+        self, gram: Array, odds: Array = USUAL, effect: Array | None = None
+    ) -> HypothesisFit:
         """For B Bᵀ, and these prior odds of its `SCALES`, beside a known effect."""
         residuals = self._residuals if effect is None else self.plain(effect).residuals
         values, vectors = np.linalg.eigh(self._whitener @ gram @ self._whitener.T)
@@ -142,7 +146,7 @@ class Frames:
         evidence, scale, _ = self._integrated(
             values, values.clip(0) * (vectors.T @ r) ** 2, r, odds
         )
-        return Fit(evidence, scale, residuals, scale**2 * gram)
+        return HypothesisFit(evidence, scale, residuals, scale**2 * gram)
 
     def _integrated(
         self, values: Array, squares: Array, r: Array, odds: Array = USUAL

@@ -18,7 +18,7 @@ from evokm_node.learning.diagnosis.hypotheses import Explanation, Hypotheses, Ki
 from evokm_node.learning.diagnosis.noise import Density, medians
 from evokm_node.learning.knowledge import Knowledge
 from evokm_node.learning.prequential import errors_of
-from evokm_node.learning.refit import Problem, Refit
+from evokm_node.learning.refit import Refit, RefitProblem
 from evokm_node.learning.rows import NUMBER, stamp
 from evokm_node.learning.transitions import Transitions
 from evokm_node.machines.model import Model
@@ -151,7 +151,7 @@ def reconsidered(
     return (frames, found) if found.score > bar + MARGIN else None
 
 
-def _since(start: float, problem: Problem, model: Model, noise: Density) -> Hypotheses | None:
+def _since(start: float, problem: RefitProblem, model: Model, noise: Density) -> Hypotheses | None:
     blocks = problem.blocks[np.argsort(problem.blocks.clock)]
     # A run of rejected rows may be a change, but a lone one is just an outlier.
     blocks = blocks[blocks.labels <= medians(blocks.labels[:, None])[:, 0]]

@@ -18,7 +18,7 @@ from evokm_node.kernels.atoms import Rbf
 from evokm_node.kinematics import moves
 from evokm_node.learning.changes import MOVES, RIGID, STATES, Cause, Change, Term
 from evokm_node.learning.constants import EVIDENCE, MARGIN, NORMAL
-from evokm_node.learning.diagnosis.frames import SCALES, Fit, Frames
+from evokm_node.learning.diagnosis.frames import SCALES, Frames, HypothesisFit
 from evokm_node.machines.model import Model
 
 SUSPECTS, MOST_INPUTS = 2, 32  # channels of a kind that get a closer look, and that get any
@@ -43,7 +43,7 @@ class Kind(Enum):
 @dataclass(frozen=True, eq=False)
 class Explanation:
     kind: Kind
-    fit: Fit
+    fit: HypothesisFit
     cost: float  # minus its log prior odds, against a robot to which nothing has happened
     change: Change = Change()  # noqa: RUF009 (it is frozen)
     members: frozenset[int] = frozenset()  # the frozen channels, or the changes that it returns to
@@ -264,7 +264,7 @@ class Hypotheses:
             return found[1]
         return np.arange(len(self.frames.layout.measured))[None, :MOST_INPUTS]
 
-    def _input_fit(self, channels: Sequence[int], courses: Array, rounds: int) -> Fit:
+    def _input_fit(self, channels: Sequence[int], courses: Array, rounds: int) -> HypothesisFit:
         """The inputs are really off by courses (rows, m) @ δ. Gauss–Newton relinearises."""
         frames, model, scores = self.frames, self.model, self.frames.scored.scores
         terms, slopes = zip(*(self._term(Cause.INPUT_OFFSET, (c,)) for c in channels), strict=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.learning.constants import BRIEF, CORRELATION, EVIDENCE, NORMAL
-from evokm_node.learning.diagnosis.noise import Density, Scored, medians
+from evokm_node.learning.diagnosis.noise import Density, ScoredRows, medians
 from evokm_node.learning.rows import Table
 
 AT_REST = 0.05  # of time at rest counts, since a model's error stays as it is there
@@ -35,7 +35,7 @@ class Innovations(Table):
 
     def following(
         self,
-        scored: Scored,
+        scored: ScoredRows,
         clock: Array,
         steps: Array,
         moving: Array,

@@ -29,7 +29,7 @@ SIZES = 3.0 ** np.arange(1, 8)  # that an unexplained error may have, over the n
 
 
 @dataclass(frozen=True, eq=False)
-class Scored(Table):
+class ScoredRows(Table):
     """Rows, with a model's errors on each of its f output columns. All are standardised."""
 
     scores: Array  # (n, f)
@@ -41,7 +41,7 @@ class Scored(Table):
     novel: Array  # (n, f): the model has few rows like this one
 
     @classmethod
-    def by(cls, model: Model, layout: Layout, rows: Array) -> Scored:
+    def by(cls, model: Model, layout: Layout, rows: Array) -> ScoredRows:
         x = model.inputs.encode(layout.x(rows))
         scores, leverage = model.weigh(x)
         variance = model.noise[0] + model.noise[1] * leverage

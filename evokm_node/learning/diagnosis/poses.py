@@ -17,7 +17,7 @@ from evokm_node.learning.diagnosis.detector import ChangeDetector
 from evokm_node.learning.diagnosis.episode import Episode
 from evokm_node.learning.diagnosis.frames import Frames
 from evokm_node.learning.diagnosis.hypotheses import Explanation, Hypotheses, Kind, best
-from evokm_node.learning.diagnosis.noise import Scored
+from evokm_node.learning.diagnosis.noise import ScoredRows
 from evokm_node.learning.events import Trouble
 from evokm_node.learning.prequential import errors_of
 from evokm_node.learning.readings.faults import Faults
@@ -37,7 +37,7 @@ class PoseDetector:
         self._detector, self._transitions, self._faults = detector, transitions, faults
         self._knowledge, self._layout = transitions.knowledge, transitions.knowledge.archive.layout
 
-    def feed(self, scored: Scored, clock: Array, steps: Array) -> None:
+    def feed(self, scored: ScoredRows, clock: Array, steps: Array) -> None:
         """Takes one pose."""
         detector, buffer = self._detector, self._detector.buffer
         new = buffer.following(scored, clock, steps, steps > 0)

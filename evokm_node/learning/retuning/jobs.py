@@ -14,7 +14,7 @@ from evokm_node.errors import NumericalError
 from evokm_node.learning.archive import INHERITED, Label
 from evokm_node.learning.changes import Cause
 from evokm_node.learning.constants import MIN_ROWS, STEP
-from evokm_node.learning.refit import Problem, Refit
+from evokm_node.learning.refit import Refit, RefitProblem
 from evokm_node.learning.retuning.comparison import Comparison, held_out_errors, losses, stretches
 from evokm_node.learning.rows import NUMBER, TIME
 from evokm_node.machines import coding
@@ -31,7 +31,7 @@ RESHAPED = "Evolved the geometry on the rows with and without the load."
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    problem: Problem  # whose layout has the delays that the rows have
+    problem: RefitProblem  # whose layout has the delays that the rows have
     tuning: Tuning
     labels: list[list[coding.Label]]
     champion: Model | None  # the serving hyperparameters

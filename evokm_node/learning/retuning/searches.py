@@ -13,8 +13,8 @@ from evokm_node.features.pipeline import Pipeline
 from evokm_node.learning import events
 from evokm_node.learning.changes import Change
 from evokm_node.learning.constants import FIRST_POSES, MIN_ROWS, NORMAL
-from evokm_node.learning.diagnosis.noise import Noise, Scored
-from evokm_node.learning.events import Kind, Reason, Rule
+from evokm_node.learning.diagnosis.noise import Noise, ScoredRows
+from evokm_node.learning.events import JobKind, Reason, Rule
 from evokm_node.learning.knowledge import Knowledge
 from evokm_node.learning.pipeline import SamplePipeline
 from evokm_node.learning.retuning.jobs import Job, Outcome
@@ -77,7 +77,7 @@ class Searches:
         self.job = Job(problem, tuning, counters.labels, knowledge.hyperparameters, unexplained)
         self._reason, self.before = reason, dataclasses.replace(self._schedule)
         self._schedule.started()
-        counters.emit(events.JobStarted(Kind.SEARCH, reason, len(problem.blocks)))
+        counters.emit(events.JobStarted(JobKind.SEARCH, reason, len(problem.blocks)))
         return self.job
 
     @property
@@ -98,7 +98,7 @@ class Searches:
         self._counters.retunes = self._counters.retunes + 1
         self._schedule.finished(self._reason, gained)
         figures: dict[str, Any] = {
-            "job": Kind.SEARCH,
+            "job": JobKind.SEARCH,
             "reason": self._reason,
             "rule": rule,
             "candidate_error": found and found.challenger,
@@ -162,6 +162,6 @@ def _soundness(knowledge: Knowledge, change: Change) -> tuple[float, Array]:
     """See `Job.unexplained`. A model is also sound if it leaves little more than the noise."""
     model, blocks, since = knowledge.model, knowledge.rows().good, change.times[0]
     assert model is not None
-    scored = Scored.by(model, knowledge.archive.layout, blocks.rows[blocks.clock >= since])
+    scored = ScoredRows.by(model, knowledge.archive.layout, blocks.rows[blocks.clock >= since])
     usual = NORMAL * (scored.variance * knowledge.noise.widths.clip(1) + scored.sticking).mean(0)
     return since, np.maximum(LEFT * (scored.residuals**2).mean(0), usual) * model.outputs.scale**2

@@ -132,7 +132,7 @@ export function drawSearch(target, searches) {
   plot(target, [curve(points, { mode: "lines+markers", line: { color: INK, shape: "hv" } })], {
     xaxis: { title: { text: "evaluations" }, rangemode: "tozero", tickformat: "d" },
     yaxis: errorAxis(error, "best error of the stage"),
-    empty: "there has been no search yet",
+    empty: "no search has reported its progress",
   });
 }
 

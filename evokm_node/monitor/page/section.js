@@ -115,7 +115,11 @@ export class Section {
     const textContent = previous ? `Roll back to version ${previous}` : "Roll back";
     Object.assign(this.part(".rollback"), { textContent, value: previous, disabled: !previous });
     const kinds = ([machine] = []) =>
-      new Set(machine?.kernel.match(/[a-z_]+(?=\()/g)?.filter((k) => k !== "select"));
+      new Set(
+        machine?.chain
+          ? ["kinematic chain"]
+          : machine?.kernel.match(/[a-z_]+(?=\()/g)?.filter((k) => k !== "select"),
+      );
     // A body's lists of numbers would fill the screen.
     const brief = ([machine] = []) => machine?.kernel.replace(/\[[^\]]{40,}\]/g, "[…]") ?? "";
     const rows = promotions

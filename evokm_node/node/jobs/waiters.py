@@ -32,7 +32,7 @@ class Waiters:
         self._running = []
 
     def hear(self, event: events.Event, message: Message, version: int) -> None:
-        if getattr(event, "job", None) is not events.Kind.SEARCH:
+        if getattr(event, "job", None) is not events.JobKind.SEARCH:
             return
         if isinstance(event, events.JobStarted):
             self._running += self._owed

@@ -11,14 +11,14 @@ from evokm_node.body.export import kinematic
 from evokm_node.learning.rows import NUMBER, TIME, VALUES, Layout
 from evokm_node.machines.coding import difference
 from evokm_node.machines.model import Model
-from evokm_node.node.serving.explorer import FRESH_SECONDS
 from evokm_ports.wire import Message
 
 NEWEST = 500  # poses whose errors are given
+FRESH_SECONDS = 0.4
 
 
 class CalibrationStatus:
-    """A stream revises the model with every row, so the figures may be two seconds old."""
+    """A stream revises the model with every row, so the figures are kept for a moment."""
 
     def __init__(self) -> None:
         self._model: Model | None = None
