@@ -1,4 +1,4 @@
-"""Judges the learner on seeded random lives (docs/campaign.md).
+"""Judges the learner on seeded random lives (docs/methods/campaign.md).
 
 python tools/campaign.py 1000-1199                    the rates over these seeds
 python tools/campaign.py 1000-1399 --kinds ordinary   over those of them that are of this kind

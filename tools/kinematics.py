@@ -24,7 +24,7 @@ from evokm_node.machines.coding import difference
 from evokm_node.simulation.robot import LIMITS, NOISE, Robot
 from streams import Stream
 
-SEEDS = range(10, 15)
+SEEDS = range(20, 25)
 # The makers' Denavit-Hartenberg tables, in millimetres and quarter turns: θ, d, a and α.
 IRB120 = [
     [0, 290, 0, -1],
@@ -210,7 +210,7 @@ def unchanged(x: Array, y: Array) -> tuple[int, float]:
 
 def live() -> None:
     for name in "tool", "input_offset", "sensor_moved":
-        each = [recalibrated(name, seed) for seed in range(10, 20)]
+        each = [recalibrated(name, seed) for seed in range(20, 30)]
         errors = np.sort([own["error"] for own in each]).round(2)
         print(
             name, "named", sum(own["named"] for own in each), "of 10; errors", *errors, flush=True

@@ -1,4 +1,4 @@
-"""Judges a live mapping on random kinematic robots that are changed (docs/campaign.md).
+"""Judges a live mapping on random kinematic robots that are changed (docs/methods/campaign.md).
 
 python tools/recalibration.py 1000-1099    the rates over these seeds
 python tools/recalibration.py 17           one life, with its events

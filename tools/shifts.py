@@ -1,7 +1,7 @@
 """An arm works for an hour with no enable signal: python tools/shifts.py 1000-1019
 
 It warms up, idles and cools, has an emergency stop, is guided by hand, and its driver and the node
-are restarted (docs/campaign.md).
+are restarted (docs/methods/campaign.md).
 """
 
 from __future__ import annotations

@@ -41,6 +41,8 @@ def periods_of(x: Array, given: Sequence[float | None]) -> list[float | None]:
     # Rows in no order leap from end to end too, but also by half as much.
     turns = wraps.max(0, initial=0)
     smooth = ((largest > turns / 4) & (wraps == 0)).sum(0) <= 0.01 * len(x)
+    # A jump of about a turn, as between two recordings, is no wrap if the range is wider.
+    smooth &= np.subtract(*np.quantile(x, [0.99, 0.01], axis=0)) <= 1.002 * turns
     return [own or float(turn) or None for own, turn in zip(given, turns * smooth, strict=True)]
 
 

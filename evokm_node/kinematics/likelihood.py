@@ -17,7 +17,7 @@ from evokm_node.kinematics.sensors import Sensor
 from evokm_node.least_squares import Quadratic, minimise
 
 TAILS = 1.5  # the t's degrees of freedom over a pose's. It then withstands 40% of false poses.
-EXACT = 1e-7  # of a reading's spread: a smaller error is rounding
+EXACT = 1e-5  # of a reading's spread: a smaller error is rounding
 ALIKE = 0.03  # of the worst group's relative error: no other group's counts as smaller
 LEFT = 0.15  # of the readings count as free, however many parameters there are
 DAMPING, SETTLED = 3.0, 0.05

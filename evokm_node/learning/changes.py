@@ -1,4 +1,7 @@
-"""A change of the robot: the term p(t) B(x) δ that it adds to the regression (docs/filter.md)."""
+"""A change of the robot: the term p(t) B(x) δ that it adds to the regression.
+
+The method is in docs/methods/change-detection.md.
+"""
 
 from __future__ import annotations
 

@@ -1,5 +1,6 @@
-"""A kinematic chain's share of the regression (docs/filter.md), linearised where it now stands.
+"""A kinematic chain's share of the regression, linearised where it now stands.
 
+The regression is described in docs/methods/change-detection.md.
 Each row sees the chain with the tool and the sensor of its own time, and those act exactly.
 """
 

@@ -68,7 +68,11 @@ def enter(pipeline: SamplePipeline, switch: Switch) -> None:
     if known is not knowledge.current or not weighed:
         since, earlier = _start(pipeline, switch.t), knowledge.earlier
         # If the word comes late, its change may have been found already, under the old name.
-        if earlier and known is not knowledge.current and since < knowledge.entered + window:
+        # One that the robot has stated itself was no mistake.
+        found = earlier and all(
+            knowledge.changes[n].onset[0] >= 0 for n in left.changes - earlier.changes
+        )
+        if earlier and found and known is not left and since < knowledge.entered + window:
             knowledge.enter(replace(left, changes=earlier.changes), since := knowledge.entered)
         promised = not knowledge.find(switch.context) and switch.context
         number = promised or counters.last_context + 1

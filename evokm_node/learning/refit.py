@@ -1,4 +1,4 @@
-"""The model as a function of the archive, the changes and the hyperparameters (docs/filter.md).
+"""The model as a function of the archive, the changes and the hyperparameters.
 
     y = Φ(x) w + Σ p_c(t) B_c(x) δ_c + noise
 

@@ -45,6 +45,7 @@ def status(pipeline: SamplePipeline) -> dict[str, Any]:
         "faulty": {trouble.value: faults.names(trouble) for trouble in faulty},
         "payload": _payload(knowledge, context),
         "internal_error": error if counters.seen < error_row + RECENT else None,
+        "poses": pipeline.samples.are_poses(knowledge.model),
         "tested": knowledge.noise.tested,
         "changes": (changes := _totals(knowledge.holding)),
         "wear": [own for own in changes if "trend" in own and not own.get("reversible")],

@@ -200,6 +200,18 @@ class Transitions:
             now = Kind.CHANGE if new else Kind.NOTHING
             self.counters.emit(events.Revised("drift", *old.onset, now.value, new))
 
+    def retract(self, numbers: set[int]) -> None:
+        """These changes never were. Contexts that differed only by them become one."""
+        knowledge = self.knowledge
+        for number in sorted(numbers):
+            if (onset := knowledge.changes[number].onset)[0] >= 0:
+                self.counters.emit(events.Revised("drift", *onset, Kind.NOTHING.value))
+            knowledge.drop(number)
+        for other in knowledge.contexts[:-1]:
+            if other.changes == knowledge.current.changes and not other.name:
+                knowledge.archive.move(other.number, knowledge.current.number)
+                self.forget(other, "its drift was revised")
+
     def undo(self, before: Knowledge, since: float) -> None:
         """Takes back the change that has followed this copy, with its context if it began one."""
         knowledge, left = self.knowledge, self.knowledge.current

@@ -103,6 +103,7 @@ def condition(status: dict[str, Any]) -> str:
     """A mapping's state in plain words: the most pressing of the things that hold."""
     state, idle = status.get("state"), (status.get("idle") or 0) > IDLE
     nmse, unheard = status.get("nmse"), status.get("unheard")
+    due = not status.get("poses")  # separate poses may be hours apart
     good = (nmse or 0) < WORST_NMSE and (status.get("z") or 0) < WORST_Z
     holds = (
         status.get("storage"),
@@ -110,7 +111,7 @@ def condition(status: dict[str, Any]) -> str:
         status.get("internal_error"),
         "stamps" in status.get("faulty", ()),
         state == "fault" or (status.get("rejecting") and not idle),
-        idle or unheard or status.get("pairing", {}).get("silent"),
+        (due and (idle or unheard)) or status.get("pairing", {}).get("silent"),
         state == "drives off",
         state == "unexplained",
         state == "contact",

@@ -12,7 +12,7 @@ from evokm_node.arrays import Array, spaced
 from evokm_node.body import urdf
 from evokm_node.body.dynamics import MAX_JOINTS
 from evokm_node.body.motion import seen_roles
-from evokm_node.errors import SettingError
+from evokm_node.errors import NumericalError, SettingError
 from evokm_node.features.pipeline import Pipeline
 from evokm_node.kernels.atoms import Rbf
 from evokm_node.kernels.text import parse_kernel
@@ -86,7 +86,9 @@ class Chained:
             self.left_out(fit.kept),
             np.quantile(fit.leverage[:, fit.kept].max(0), 0.95),
         )
-        rest = self._gaussian(z, (targets - machine.predict(z)) / np.sqrt(noise[0]), effort)
+        left_over = (targets - machine.predict(z)) / np.sqrt(noise[0])
+        # What lies far below the least noise is rounding.
+        rest = self._gaussian(z, left_over, effort) if left_over.var() > 0.01 else None
         if rest:
             head, factors, left = rest
             weights = head.machine.weights * np.sqrt(noise[0])
@@ -110,9 +112,8 @@ class Chained:
         rows = rows[np.linalg.norm(np.diff(z[rows], axis=0, prepend=np.inf), axis=1) > 0.5]
         if len(rows) < 50:
             return None
-        if (baseline.left_out_errors(z[rows], left[rows]) ** 2).sum() > LEFT * left[rows].var(
-            0
-        ).sum() * len(rows):
+        quick = baseline.left_out_errors(z[rows], left[rows])
+        if (quick**2).mean(0).sum() > LEFT * left[rows].var(0).sum():
             return None
         outputs, columns = self.outputs, np.arange(left.shape[1])
         own = outputs.owner, outputs.is_class, effort.share(1), self.inputs.columns
@@ -174,7 +175,11 @@ def attempt(
         effort.began + (tuning.seconds or math.inf) / 2,
         tuning.evaluations or math.inf,
     )
-    if not (found := identify(task, tuning.k)):
+    try:
+        found = identify(task, tuning.k)
+    except NumericalError:  # of a degenerate chain, which must not cost the other structures
+        found = None
+    if not found:
         return None
     if refusal and (kind or found.ratio < QUICKER):
         raise refusal

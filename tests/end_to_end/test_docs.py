@@ -23,7 +23,7 @@ from live import evokm, free_endpoint
 from places import ROOT
 
 DOCS, EXAMPLES = ROOT / "docs", ROOT / "docs" / "examples"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md")), *sorted(DOCS.glob("methods/*.md"))]
 
 
 def blocks(page, languages):

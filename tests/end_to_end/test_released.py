@@ -92,7 +92,11 @@ class Release:
         self.pages = [folder / "README.md", *sorted(folder.glob("docs/*.md"))]
         self.models = MODELS | ({"arm": {}} if commit != FIRST else {})
         if commit == LAST:
-            self.models["selected"] = {"evaluations": 12, "periods": {"x1": 360}, "pareto": "inputs"}
+            self.models["selected"] = {
+                "evaluations": 12,
+                "periods": {"x1": 360},
+                "pareto": "inputs",
+            }
 
 
 @pytest.fixture(scope="module")
@@ -149,7 +153,9 @@ def test_its_configurations_and_command_lines_are_understood(releases):
     texts += [path.read_text() for path in last.folder.glob("configs/*.yaml")]
     assert all(config.parse(text).mappings for text in filter(promised, texts))
     shell = "".join(code for page in last.pages for _, code in blocks(page, "sh|text"))
-    lines = re.findall(r"^(?:evokm|tools/run) ([^>&|#\n]*)", shell.replace("\\\n", ""), re.M)
+    lines = re.findall(
+        r"^(?:evokm|tools/run) ((?:(?!2>)[^>&|#\n])*)", shell.replace("\\\n", ""), re.M
+    )
     commands = parser.build()
     assert all(commands.parse_args(shlex.split(line)).run for line in filter(promised, lines))
     assert len(texts) > 10 and len(lines) > 20
@@ -215,7 +221,7 @@ def test_a_state_from_amid_a_drift_a_search_and_held_rows_opens_whole(release, n
     torques = arm.predict(motion).y if has_arm else None
     history, versions = (client.command(op) for op in ("history", "versions"))
     node.kill()
-    stored = {FIRST: 1, LAST: 2}[release.commit]
+    stored = 1 + RELEASES.index(release.commit)
     assert (node.state / "format.json").read_text() == f'{{"format": {stored}}}'
 
     client, sorter, arm = map(node.start().client, mappings)
@@ -234,7 +240,7 @@ def test_a_state_from_amid_a_drift_a_search_and_held_rows_opens_whole(release, n
         np.testing.assert_allclose(arm.predict(motion).y, torques, atol=1e-3)
 
 
-@pytest.mark.parametrize("release", [LAST], indirect=True)
+@pytest.mark.parametrize("release", [SECOND], indirect=True)
 def test_retrain_gives_its_arm_a_body(release, nodes):
     """The old model is at the noise already, so no challenger can beat it."""
     client = nodes({"inputs": 6, "outputs": 2}).start().client()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from evokm_node import EvokmError, Model, tune
+from evokm_node.features import signals
 from evokm_node.features.pipeline import Pipeline
 from evokm_node.features.stream import LiveStream, TrainingStream
 from evokm_node.node import config
@@ -269,3 +270,10 @@ def test_no_prediction_is_made_from_a_stale_input(nodes, model, tmp_path):
 def test_a_wrong_setting_names_its_cause(keys, cause):
     with pytest.raises(EvokmError, match=cause):
         config.parse(f"mappings:\n  m:\n    inputs: 2\n    outputs: 2\n    {keys}")
+
+
+def test_one_jump_of_a_turn_between_recordings_is_no_wrap():
+    swing = 1.2 * np.sin(np.linspace(0, 20, 1000))
+    joined = np.r_[swing, np.linspace(swing[-1], 0.49, 50), np.linspace(-0.49, 0, 50)]
+    wrapping = (np.linspace(0, 3, len(joined)) + 0.5) % 1 - 0.5
+    assert signals.periods_of(np.column_stack([joined, wrapping]), [None] * 2) == [None, 1]

@@ -1,4 +1,4 @@
-"""The campaign of random lives (docs/campaign.md), on seeds that are free to be debugged on."""
+"""Random lives (docs/methods/campaign.md), on seeds that are free to be debugged on."""
 
 import subprocess
 import sys
@@ -15,7 +15,6 @@ from seeds import long, slow
 # What the learner is known to get wrong. Everything else must hold in these lives.
 KNOWN = {
     2: dict.fromkeys(["detection", "healing"], "a slip just as an obstacle goes"),
-    7: {"retention": "two slips move the workspace beyond what it has learned"},
     16: dict.fromkeys(
         ["calibration", "detection", "recovery", "accuracy"],
         "static poses are taken for a stream",

@@ -10,8 +10,6 @@ from seeds import seeds
 from stories import faults_of, healthy
 from streams import Stream
 
-SLOW = [(0, [1, 2])]
-
 
 @seeds(2)
 @pytest.mark.parametrize("case", [(5, 3600), (5, 10), (1, 3600), (1, 25)])
@@ -59,7 +57,7 @@ def test_an_absurd_reading_is_a_fault_while_it_lasts(seed, kind):
 @pytest.mark.parametrize(
     "channels", [[0], [2], [3], [1, 2], [0, 1, 2, 3], [5], [4, 5, 6], "flicker"]
 )
-def test_a_frozen_channel_is_only_a_fault(seed, channels, known_to_fail):
+def test_a_frozen_channel_is_only_a_fault(seed, channels):
     robot, stream, before = healthy(seed)
     rows, flicker, channels = (
         np.hstack(robot.move(800)),
@@ -77,9 +75,6 @@ def test_a_frozen_channel_is_only_a_fault(seed, channels, known_to_fail):
     stream.feed(*robot.move(300))
     assert stream.events("fault_cleared") and not stream.events("drift")
     assert stream.status("state") == "healthy" and stream.error(robot) < 1.5 * before
-    known_to_fail(
-        "a joint that freezes while it moves slowly is not named", (seed, channels) in SLOW
-    )
     assert named == names
 
 

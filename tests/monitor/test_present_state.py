@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from evokm_node import tune
 from evokm_node.cli import main
 from evokm_node.node.answers import latest
+from evokm_node.node.status_text import condition
 from evokm_node.ros.health import diagnosis
 from storing import Mapping
 from watching import answer, fetch, monitor, photograph
@@ -44,9 +45,10 @@ def test_a_calibration_shows_its_chain_its_accuracy_and_the_changes_that_hold(no
     cell.poses(25)
     accuracy = cell.poses(25)["accuracy"]
     assert [*accuracy.values()] == pytest.approx([0.22] * 3, rel=0.3)
+    assert condition(client.status() | {"idle": 3600}) == "healthy"  # poses may be hours apart
     with contextlib.closing(look(url)) as page:
         changed, advice = answer(page, "What changed?"), answer(page, "What should I do?")
-        expect(answer(page, "Is it ready?")).to_contain_text("error at new poses: x ±0.2")
+        expect(answer(page, "Is it ready?")).to_contain_text(re.compile(r"new poses: x ±0\.[12]"))
         expect(page.locator(".body .textpoint")).to_contain_text(["sensor", "tool"])
         expect(page.locator(".poses .point")).to_have_count(3 * 50)
         assert np.abs(page.locator(".poses").evaluate("own => own.data.map(d => d.y)")).max() < 1

@@ -99,7 +99,7 @@ def test_a_message_that_cannot_be_used_is_counted_and_explained(source, message,
 def test_diagnostics_levels():
     cases = [({}, []), ({}, ["x"]), ({"state": "contact"}, []), ({"state": "fault"}, [])]
     good = {"version": 1, "nmse": 0.1, "context": 1, "context_name": None}
-    good |= {"payload": None, "wear": []}
+    good |= {"payload": None, "changes": []}
     levels = [diagnosis(good | status, warnings)[0] for status, warnings in cases]
     assert [*levels, diagnosis(None, [])[0]] == [OK, WARN, WARN, ERROR, STALE]
 

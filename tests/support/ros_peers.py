@@ -279,6 +279,7 @@ def test_operating(peer, bridge, nodes, robot, tmp_path):
     keys = Keys.load(tmp_path / "keys/operator.secret")
     node = nodes(REACHING, keys, keys=str(tmp_path / "keys/node.secret")).start()
     feed(client := node.client(), *robot.move(2000))
+    client.upload(client.download())  # so that there is a version to go back to
     (arm, head, send), prefix = reaching(peer), "/robot/reaching/"
     events, contacts = peer.listen(String, prefix + "events"), peer.listen(Bool, prefix + "contact")
     residuals, stds = (peer.listen(JointState, prefix + key) for key in ("residual", "std"))
@@ -308,7 +309,7 @@ def test_body(peer, bridge, nodes):
     payload = {"mass": 1.5, "std": 0.02, "centre": [0, 0.1, 0.2]}
     worn = {"cause": "friction", "channel": "y1", "size": 0.5, "size_std": 0.1, "trend": 0.25}
     status = {"version": 1, "nmse": 0.1, "contacts": 0, "coverage": 0.9, "torque_scale": [10]}
-    status |= {"context_name": "gear", "payload": payload, "wear": [worn]}
+    status |= {"context_name": "gear", "payload": payload, "changes": [worn], "news": 1}
     status |= {"context": 1, "machines": [{"kernel": "chain(axes=[0, 1, 0], joint=1)"}]}
     drift = {"event": "drift", "reason": "sudden change", "t": 1}
     events = [drift | {"cause": "payload", "size": 1.5, "size_std": 0.02}]
@@ -350,10 +351,10 @@ def check_body(peer, status, events):
     told = {pair.key: pair.value for pair in diagnosed(peer, reports, "healthy").values}
     wanted = {"context name": "gear", "payload": "1.5", "coverage": "0.9"}
     assert told.items() > (wanted | {"last change: cause": "payload"}).items()
-    assert told["What is it holding?"].startswith("Context gear. +1.5 ± 0.02 kg")
-    assert "in y1 changed by +0.5 ± 0.1 (+0.25 an hour)" in told["What changed?"]
+    assert told["What is it holding?"].startswith("1.5 ± 0.02 kg more than")
+    assert "in y1 changed by +0.5 ± 0.1 (growing by 0.25 an hour)" in told["What changed?"]
     events.append({"event": "contact_ended", "learned": False, "force": [3, 0, -4], "t": 2})
-    status["contacts"] = 1
+    status["news"] = 2
     wanted = KeyValue(key="last contact: force", value="5.0")
     peer.until(lambda: wanted in reports[-1].status[0].values)
     payloads = peer.listen(Inertia, "/robot/arm/payload", LATCHED)

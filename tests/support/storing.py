@@ -81,7 +81,8 @@ class Mapping:
 
 
 def history(client):
-    return client.command("history")["events"]
+    """Without the events that each start adds."""
+    return [own for own in client.command("history")["events"] if own["event"] != "started"]
 
 
 def refusal(call, *arguments, **options):

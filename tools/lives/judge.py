@@ -1,4 +1,4 @@
-"""Holds a mapping's answers and events against the simulator's truth (docs/campaign.md).
+"""Holds a mapping's answers and events against the simulator's truth (docs/methods/campaign.md).
 
 An error here is the nMSE that a user would measure, so it includes the sensors' noise. Each check
 is written so that NaN fails it.

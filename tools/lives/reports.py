@@ -1,4 +1,4 @@
-"""Matches a mapping's events with the mishaps that call for them (docs/campaign.md).
+"""Matches a mapping's events with the mishaps that call for them (docs/methods/campaign.md).
 
 Each mishap allows a few events, and each of those allowances is used once. Any other is false.
 """

@@ -87,7 +87,9 @@ class ChangeDetector:
         buffer.held, self._knowledge.clock = buffer.held.joined([buffer.held, new]), now
         self._counters.seen = max(self._counters.seen, int(new.rows[-1, NUMBER]) + 1)
         if not episode:
-            buffer.release(max(buffer.held.settled(buffer.noise), now - LAG))
+            # Just after a change, a mild error is that of its first estimate, which the rows mend.
+            wait = CORRELATION if now < self._transitions.changed_at + LAG else LAG
+            buffer.release(max(buffer.held.settled(buffer.noise), now - wait))
             if alarms[last] and buffer.held:
                 if self._transitions.adapting:  # the other states differ by the newest δ
                     self._knowledge.refit()

@@ -1,6 +1,7 @@
-"""Holds the archive's newer rows against a model of the older ones (docs/filter.md).
+"""Holds the archive's newer rows against a model of the older ones.
 
 That finds a change which raised no clear alarm, and shows whether the last verdict was right.
+The method is in docs/methods/change-detection.md.
 """
 
 from __future__ import annotations

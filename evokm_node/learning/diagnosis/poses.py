@@ -70,10 +70,13 @@ class PoseDetector:
     def _release(self, count: int) -> None:
         """A pose that is only somewhat odd is learned, or the noise would seem ever smaller."""
         buffer = self._detector.buffer
-        label, wrong = (
-            (Label.UNEXPLAINED, self._odd()) if buffer.troubles else (Label.OUTLIER, self._far())
+        withheld = bool(buffer.troubles)
+        label = Label.UNEXPLAINED if withheld else Label.OUTLIER
+        buffer.admit(
+            np.where((self._odd() if withheld else self._far())[:count], label, Label.GOOD)
         )
-        buffer.admit(np.where(wrong[:count], label, Label.GOOD))
+        if withheld and not buffer.troubles:  # there was no change, so the robust fit judges them
+            self._knowledge.relabel(self._knowledge.rows().labels == label, Label.OUTLIER)
 
     def _is_frozen(self) -> bool:
         """Whether outputs stand exactly, though the chain says that they move."""

@@ -15,7 +15,13 @@ from evokm_node.learning.archive import INHERITED, Label
 from evokm_node.learning.changes import Cause
 from evokm_node.learning.constants import MIN_ROWS, STEP
 from evokm_node.learning.refit import Refit, RefitProblem
-from evokm_node.learning.retuning.comparison import Comparison, held_out_errors, losses, stretches
+from evokm_node.learning.retuning.comparison import (
+    TIE,
+    Comparison,
+    held_out_errors,
+    losses,
+    stretches,
+)
 from evokm_node.learning.rows import NUMBER, TIME
 from evokm_node.machines import coding
 from evokm_node.machines.coding import Coding
@@ -37,6 +43,7 @@ class Job:
     champion: Model | None  # the serving hyperparameters
     # Since when the rows are unexplained, and the mean squared errors (f,) that would explain them.
     unexplained: tuple[float, Array] | None = None
+    doubts_changes: bool = False  # whether to try, too, if one chain fits the rows without any
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +54,7 @@ class Outcome:
     choice: str  # what was chosen and why, in words
     comparison: Comparison | None = None  # None if there is no rival
     explains: bool = False  # the job's unexplained rows
+    needs_no_change: bool = False  # it fits the rows of all the job's contexts as they are
 
 
 def run(job: Job, progress: Progress | None = None) -> Outcome:
@@ -68,7 +76,7 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
         problem = replace(problem, blocks=blocks, changes=fit.changes)
         stretch, scale = stretches(blocks.clock), outcome.model.outputs.scale
 
-        def errors(model: Model) -> Array:
+        def errors(model: Model, problem: RefitProblem = problem) -> Array:
             further = np.subtract(model.pipeline.delays or 0, problem.layout.pipeline.delays or 0)
             own = replace(blocks, rows=problem.layout.shifted(blocks.rows, further)[0])
             changes = {n: replace(c, delta=None) for n, c in problem.changes.items()}
@@ -84,6 +92,14 @@ def run(job: Job, progress: Progress | None = None) -> Outcome:
             kept = fit.present  # a chain does not fit the others at all
         both = errors(outcome.model), held_out_errors(fit, stretch, champion.outputs.scale / scale)
         ours, theirs = (losses(own[kept], stretch[kept]) for own in both)
+        if job.doubts_changes:
+            # A chain with a wrong structure errs in new poses, and those errors pass for changes.
+            plain = _search(replace(job, champion=None), blocks.rows, progress)
+            if plain.model.kinematics and plain.model.outputs.like(champion.outputs):
+                own = errors(plain.model, replace(problem, changes={}))[kept].mean()
+                if own < min(each[kept].mean() for each in both) / TIE:
+                    found = Comparison(float(own), float(both[1][kept].mean()))
+                    return replace(plain, comparison=found, needs_no_change=True)
         if loads:
             better = outcome.model.shared and Comparison.of(ours, theirs).lead > 0
             with contextlib.suppress(NumericalError):

@@ -74,7 +74,10 @@ class Searches:
         seed, scale = self.tuning.seed + counters.retunes, self._torque_scale
         tuning = dataclasses.replace(self.tuning, seed=seed, torque_scale=scale)
         unexplained = self._suspected and _soundness(knowledge, self._suspected[0])
-        self.job = Job(problem, tuning, counters.labels, knowledge.hyperparameters, unexplained)
+        doubted = bool(problem.changes and not (counters.commanded or unexplained))
+        doubted &= samples.are_poses(knowledge.model)
+        champion = knowledge.hyperparameters
+        self.job = Job(problem, tuning, counters.labels, champion, unexplained, doubted)
         self._reason, self.before = reason, dataclasses.replace(self._schedule)
         self._schedule.started()
         counters.emit(events.JobStarted(JobKind.SEARCH, reason, len(problem.blocks)))
@@ -118,6 +121,8 @@ class Searches:
             )
             self._schedule.rows -= int(later.sum())
         self.install(outcome.model, fitted=False)
+        if outcome.needs_no_change:
+            self._transitions.retract(job.problem.changes.keys() & knowledge.changes.keys())
         knowledge.refit()
         self._pipeline.detector.renew()
         known = outcome.model.outputs.known(knowledge.archive.layout.y(knowledge.rows().measured))
