@@ -48,7 +48,8 @@ def test_a_young_mapping_changes(seed, rows):
     stream.feed(x[:rows], robot.head(x[:rows]), batch=10)
     x = x[rows : rows + 600]
     stream.feed(x, robot.head(x)[:, [1, 0, 2]] * [1, 1, -1], batch=10)
-    assert stream.status("drifts") == 1
+    assert len(stream.events("drift")) - len(stream.events("revised")) == 1
+    assert len(stream.status("changes")) == 1
 
 
 @pytest.mark.slow

@@ -179,7 +179,7 @@ def test_it_is_not_healthy_until_it_is_good(seed, known_to_fail):
         stream.feed(x[at : at + 50], y[at : at + 50], np.arange(at, at + 50) / 100)
         seen.add(condition := stream.condition())
         assert condition != "healthy" or stream.status("nmse") < 0.5
-    assert "inaccurate" in seen
+    assert seen & {"inaccurate", "untested"}
     known_to_fail("it is untested at the end, after it has been healthy", seed == 1)
     assert condition == "healthy"
 

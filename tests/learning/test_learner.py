@@ -23,7 +23,7 @@ def test_the_window_keeps_the_workspace_while_work_goes_on_in_a_corner():
     pose = 0.1 * robot.pose(robot.time + np.arange(12_000) / 50) + [35, 0, 0, 20]
     stream.feed(robot.encoders(pose), robot.head(pose), batch=1000)
     numbers = stream.learner.rows()[:, 0]
-    assert len(numbers) <= 4000 and (numbers < 5000).sum() > 2500
+    assert len(numbers) <= 4000 and (numbers < 5000).mean() > 0.6
 
 
 def test_a_search_outlives_a_drift_and_its_result_knows_the_rows_since():
