@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+import calibrations
 import kinematics
 import recalibration
 from chains import Rig, transform
@@ -127,6 +128,21 @@ def test_a_random_robot_s_changes_are_named(seed):
 def test_real_changes_are_mended_from_five_poses(data, cause, most):
     found = kinematics.recalibrated(cause, 0)
     assert found["named"] and found["error"] < most
+
+
+@pytest.mark.slow
+def test_a_change_that_later_poses_refute_is_taken_back(data):
+    """This series moves through its workspace region by region, and each looks like a change."""
+    (x, y), stream = calibrations.ur10("B"), Stream(6, 3)
+    stream.feed(x[:640], y[:640, :3], 10.0 * np.arange(len(x[:640])), batch=1)
+    assert stream.events("revised") and stream.status("changes") == []
+
+
+@pytest.mark.long
+def test_poses_on_a_grid_are_not_lost(data):
+    (x, y), stream = calibrations.meca500("large"), Stream(6, 3)
+    stream.feed(x, y[:, :3], 10.0 * np.arange(len(x)), batch=1)
+    assert not stream.events("drift") and sum(stream.status("dropped").values()) < 0.02 * len(x)
 
 
 @pytest.mark.slow
