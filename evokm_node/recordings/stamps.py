@@ -77,6 +77,10 @@ def seconds(stamps: Array, name: str) -> Array:
         if 1.97e13 < size / shift < 2.1e13:
             whole, part = np.divmod(stamps, shift)
             return np.asarray(_dates([f"{stamp:.0f}" for stamp in whole]) + part / shift)
+    # Spreadsheets and MATLAB count days. As seconds, such steps would mean a log at over 50 kHz.
+    steps = np.diff(stamps)
+    if 3e4 < size < 1e6 and (steps > 0).any() and np.median(steps[steps > 0]) < 2e-5:
+        return np.asarray(stamps * _DAY)
     return stamps / (1e9 if size > 1e17 else 1e6 if size > 1e14 else 1e3 if size > 1e11 else 1)
 
 

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 
+import mujoco
 import numpy as np
 import pinocchio as pin
 import pytest
@@ -77,6 +78,21 @@ def test_pinocchio_agrees_with_the_rigid_chain(seed, sensor, tmp_path):
         np.testing.assert_allclose(
             poses[:, :3, :2].swapaxes(1, 2).reshape(-1, 6), rigid[:, 3:], atol=1e-7
         )
+
+
+def test_mujoco_agrees_with_the_chain(tmp_path):
+    q = np.random.default_rng(0).uniform(-0.7, 0.7, (80, 6))
+    model = tune(q[:60], marker(humanoid(), q[:60]).round(4), inputs=LINKS).model
+    body(model, tmp_path, "-o", tmp_path / "hand.xml")
+    robot = mujoco.MjModel.from_xml_path(str(tmp_path / "hand.xml"))
+    state = mujoco.MjData(robot)
+    for row, truth in zip(q[60:], marker(humanoid(), q[60:]), strict=True):
+        for name, angle in zip(LINKS, row, strict=True):
+            state.joint(name).qpos = angle
+        mujoco.mj_kinematics(robot, state)
+        sensor, tool = state.body("sensor"), state.body("tool")
+        position = (tool.xpos - sensor.xpos) @ sensor.xmat.reshape(3, 3)
+        np.testing.assert_allclose(position, truth, atol=3e-4)
 
 
 def test_a_camera_on_a_head_is_written_on_a_branch_of_its_own(tmp_path):

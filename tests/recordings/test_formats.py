@@ -42,10 +42,13 @@ ROSTOPIC = (
 
 
 def lines(*forms):
-    """Each row in turn through the next form. They take s, ns, t, ms, a, b, f and g."""
+    """Each row in turn through the next form. They take s, ns, t, ms, day, a, b, f and g."""
     keys = ("s", "ns", "t", "a", "b", "f", "g")
     return "".join(
-        forms[n % len(forms)].format(n=n, ms=50 * n, **dict(zip(keys, row, strict=True))) + "\n"
+        forms[n % len(forms)].format(
+            n=n, ms=50 * n, day=46095.4 + n / 20 / 86400, **dict(zip(keys, row, strict=True))
+        )
+        + "\n"
         for n, row in enumerate(ROWS)
     )
 
@@ -55,6 +58,7 @@ LOST = "A message was lost!!!\n\ttotal count change:1\n\ttotal count: 1---\n"
 TEXTS = {
     "milliseconds": ("time (ms),a,b,f,g\n" + lines("{ms},{a},{b},{f},{g}"), "a,b", "f,g"),
     "microseconds": ("t_us,a,b,f,g\n" + lines("{ms}000,{a},{b},{f},{g}"), "a,b", "f,g"),
+    "serial days": ("time,a,b,f,g\n" + lines("{day},{a},{b},{f},{g}"), "a,b", "f,g"),
     "two columns": ("sec,nanosec,a,b,f,g\n" + lines("{s},{ns},{a},{b},{f},{g}"), "a,b", "f,g"),
     "clock": ("time,a,b,f,g\n" + lines("23:59:0{t:.2f},{a},{b},{f},{g}"), "a,b", "f,g"),
     "lists": ("t,q,f\n" + lines('{t},"[{a}, {b}]","({f}, {g})"'), "q", "f"),
