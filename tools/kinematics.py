@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import calibrations
@@ -155,6 +163,44 @@ def real() -> None:
         _medians(name, [judged(case, seed) for seed in SEEDS])
 
 
+def gaussian_process(x: Array, y: Array) -> Callable[[Array], Array]:
+    """scikit-learn's, with a width for each joint and the noise chosen by the evidence."""
+    kernel = ConstantKernel() * RBF(np.ones(x.shape[1])) + WhiteKernel(1e-4, (1e-10, 1))
+    regressor = GaussianProcessRegressor(kernel, normalize_y=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # a joint that does not matter
+        return make_pipeline(StandardScaler(), regressor).fit(x, y).predict
+
+
+def curve() -> None:
+    """The IRB 120's mean error against the number of poses, drawn as docs/poses.png."""
+    counts, medians = [15, 20, 30, 50, 100, 200, 400, 700], []
+    for count in counts:
+        case, each = Case(calibrations.irb120, count, None, IRB120), []
+        for seed in SEEDS:
+            (learned, (others, truth)), found = case.split(seed), judged(case, seed)
+            peer = np.linalg.norm(gaussian_process(*learned)(others) - truth, axis=1).mean()
+            each.append([peer, found["SciPy"], found["mean"]])
+        medians.append(np.median(each, axis=0))
+    colours = {
+        "scikit-learn's Gaussian process": "grey",
+        "SciPy's least squares, given the maker's geometry": "tab:orange",
+        "evokm, given no geometry": "tab:blue",
+    }
+    axes = (figure := Figure((7, 3.8), layout="constrained")).subplots()
+    for (name, colour), errors in zip(colours.items(), np.transpose(medians), strict=True):
+        print(name, *(f"{n}: {mm:.3g}" for n, mm in zip(counts, errors, strict=True)), sep="; ")
+        axes.loglog(counts, errors, "o-", color=colour, label=name)
+    axes.set(xlabel="poses", ylabel="mean error on the other poses (mm)")
+    axes.set(title="A real ABB IRB 120, measured by a laser tracker")
+    axes.set_xticks(counts, map(str, counts))
+    axes.set_yticks(ticks := [0.3, 1, 3, 10, 30, 100], map(str, ticks))
+    axes.minorticks_off()
+    axes.grid(alpha=0.3)
+    axes.legend(loc=(0.01, 0.24), frameon=False)
+    figure.savefig(Path(__file__).parents[1] / "docs" / "poses.png", dpi=110)
+
+
 def reached(seed: int, targets: int = 40) -> dict[str, float]:
     robot, rng = Robot(seed), np.random.default_rng(seed)
     x = rng.uniform(*LIMITS, (30, 4))
@@ -269,7 +315,7 @@ def speed() -> None:
         print(f"no chain, {count} × {inputs} to {outputs}: {ours:.2f} s, {ours / plain:.2f} times")
 
 
-PARTS = {own.__name__: own for own in (real, reaching, rigs, live, series, proposals, speed)}
+PARTS = {own.__name__: own for own in (real, curve, reaching, rigs, live, series, proposals, speed)}
 
 if __name__ == "__main__":
     with threadpool_limits(1):
