@@ -42,8 +42,7 @@ class Calibration:
         return np.flatnonzero(self.spreads)
 
     @property
-    def rigid(self) -> Calibration:
-        """Without the joints' errors."""
+    def without_errors(self) -> Calibration:
         return replace(self, errors=replace(self.errors, weights=0 * self.errors.weights))
 
     def flaws(self, joint: int | None = None) -> list[str]:

@@ -45,7 +45,8 @@ class Skeleton:
     If the sensor is fixed, the base's frame is the sensor's. Otherwise it is parallel to that.
     """
 
-    calibration: Calibration
+    calibration: Calibration  # with the joints' errors
+    rigid: Calibration  # which stands in for that
     names: Sequence[str]  # of the inputs
     shifts: Array  # (M,): that are added to their readings
     given_metres: float | None = None  # in one unit of the outputs
@@ -53,7 +54,7 @@ class Skeleton:
     @cached_property
     def chain(self) -> Chains:
         """In the outputs' unit and the sensor's frame, with points where the joints seem to be."""
-        old = self.calibration.chain.at((self.shifts - self.calibration.centres)[:, None])
+        old = self.rigid.chain.at((self.shifts - self.rigid.centres)[:, None])
         pose = old.sensor.pose(old.numbers[0])
         turn, signs = pose[:3, :3], np.sign(old.units[0])
         axes = (
@@ -112,8 +113,27 @@ class Skeleton:
                 factor = unit * (self.metres if slides else 1)
                 measure = "metres" if slides else "radians"
                 yield f"The file's {name} is its input times {factor:.6g}, in {measure}."
-        if kinds := self.calibration.flaws():
-            yield f"A URDF has no place for the joints' errors of {wording.listed(kinds)}."
+
+
+def nearest_rigid(calibration: Calibration, x: Array, noise: Array) -> Calibration:
+    """The rigid chain that reads most like it at the poses x (n, M), for readings' `noise` (f,).
+
+    Only to drop the joints' errors would leave a bias: sag, for one, lowers the tool everywhere.
+    """
+    readings, deviations = calibration.read(x), np.sqrt(noise)[:, None]
+    chain, angles = calibration.chain, calibration.without_errors.angles(x)
+    spreads = 3 * TOLERANCE * chain.spreads(x.std(0))[0]
+    spreads[chain.gains] = 0  # so that the inputs keep their units
+
+    def linearised(u: Array) -> Quadratic:
+        [read], [slopes] = chain.stepped(spreads * u).linearised(angles)
+        errors = ((readings - read) / deviations).ravel()
+        slopes = (slopes / deviations).reshape(len(spreads), -1) * spreads[:, None]
+        cost, curvature = errors @ errors + u[0] @ u[0], slopes @ slopes.T + np.eye(len(spreads))
+        return Quadratic(np.array([cost]), curvature[None], slopes @ errors - u)
+
+    step = spreads * minimise(linearised, np.zeros((1, len(spreads))), 5, 0.0, 1.0)[0]
+    return replace(calibration.without_errors, chain=chain.stepped(step))
 
 
 def _joined(axes: Array, points: Array, slides: Array, tips: Array) -> Array:
@@ -189,7 +209,7 @@ def edited_urdf(skeleton: Skeleton, original: Original, x: Array, noise: Array) 
 
     It does so near the poses x (n, M), well within the readings' `noise` (f,).
     """
-    rigid, rng = skeleton.calibration.rigid, np.random.default_rng(0)
+    rigid, rng = skeleton.rigid, np.random.default_rng(0)
     sensor, count = rigid.sensor, len(skeleton.names)
     tree = urdf.read_tree(original.path, original.joints, skeleton.names)
     x = rng.choice(x, PROBES) + 0.2 * x.std(0) * rng.normal(size=(PROBES, x.shape[1]))
@@ -207,7 +227,7 @@ def edited_urdf(skeleton: Skeleton, original: Original, x: Array, noise: Array) 
             f"{original.path} does not describe this robot: with the best origins, it is still off "
             f"by {misfit:.0f} times the noise. Name the {count} inputs' joints in --urdf-joints"
         )
-    notes = [own for own in skeleton.notes() if "no place" in own]
+    notes: list[str] = []
     origins = fitted.with_frames(original, notes)
     changes = [urdf_writer.origin(name, pose) for name, pose in origins.items()]
     return WrittenChain(

@@ -53,6 +53,6 @@ def backlash(
     if not len(loose := np.unique(chain.drivers[0, gains > max(SHARE * values, CHANCE)])):
         return []
     return [
-        f"The errors depend on which way {listed([names[k] for k in loose])} last moved. "
-        "The setting direction lets the chain learn such backlash."
+        f"The errors depend on which way {listed([names[k] for k in loose])} last moved. To learn "
+        "that backlash, name those inputs in --direction, or in a mapping's key direction."
     ]

@@ -79,7 +79,7 @@ def test_each_sensor_is_learned_with_honest_error_bars(sensor):
 @pytest.mark.parametrize("sensor", SENSORS)
 def test_the_features_are_the_slopes_by_the_parameters(sensor):
     rig, model = calibrated(sensor)
-    own, x = model.kinematics.calibration.rigid, rig.poses(20)
+    own, x = model.kinematics.calibration.without_errors, rig.poses(20)
     step = 1e-7 * own.spreads[own.fitted] * np.random.default_rng(0).normal(size=len(own.fitted))
     readings, slopes = own.linearised(x)
     change = own.stepped(step).read(x) - readings

@@ -10,8 +10,10 @@ import numpy as np
 import pinocchio as pin
 import pytest
 
+import calibrations
 from chains import Rig
 from evokm_node import tune
+from evokm_node.body.export import kinematic
 from live import EVOKM, evokm
 
 LINKS = "head_pan", "head_tilt", "a", "b", "c", "d"
@@ -72,12 +74,24 @@ def test_pinocchio_agrees_with_the_rigid_chain(seed, sensor, tmp_path):
     }
     x, names = rig.poses(20, wider=2), model.inputs.names
     poses = seen((tmp_path / "hand.urdf").read_text(), names, x * [units[name] for name in names])
-    rigid = model.kinematics.calibration.rigid.read(x).T
+    rigid = kinematic.skeleton(model).rigid.read(x).T
     np.testing.assert_allclose(poses[:, :3, 3], rigid[:, :3] / rig.length_unit, atol=1e-7)
     if sensor == "pose":
         np.testing.assert_allclose(
             poses[:, :3, :2].swapaxes(1, 2).reshape(-1, 6), rigid[:, 3:], atol=1e-7
         )
+
+
+def test_a_real_arm_s_urdf_is_as_good_as_a_rigid_chain_can_be(data, tmp_path):
+    """Least squares on the maker's geometry reaches 0.43 mm. Without its sag the chain has 1.4."""
+    x, y = calibrations.irb120()
+    model = tune(x[:700], y[:700]).model
+    [_, note] = body(model, tmp_path, "-o", tmp_path / "hand.urdf")["urdf"]["notes"]
+    poses = seen((tmp_path / "hand.urdf").read_text(), model.inputs.names, np.radians(x[700:]))
+    assert np.linalg.norm(1000 * poses[:, :3, 3] - y[700:], axis=1).mean() < 0.5
+    differences = np.sqrt(((1000 * poses[:, :3, 3] - model.predict(x[700:])) ** 2).mean(0))
+    stated = [float(size) for size in re.findall(r"([\d.]+) in y", note)]
+    assert stated == pytest.approx(differences, rel=0.3)
 
 
 def test_mujoco_agrees_with_the_chain(tmp_path):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from evokm_node.arrays import Array
 from evokm_node.kinematics import wording
-from evokm_node.kinematics.export import Skeleton
+from evokm_node.kinematics.export import Skeleton, nearest_rigid
 from evokm_node.kinematics.orientation import Orientation
 from evokm_node.machines.model import Model
 
@@ -19,8 +20,34 @@ OPEN = 10.0  # times the noise: with more doubt over whole ranges, a combination
 
 
 def skeleton(model: Model, metres: float | None = None) -> Skeleton:
+    """With the rigid chain that is nearest to the model at the learned poses."""
+    rough = sketch(model)
+    rigid = nearest_rigid(rough.calibration, poses(model) + rough.shifts, noise(model))
+    return replace(rough, rigid=rigid, given_metres=metres)
+
+
+def sketch(model: Model) -> Skeleton:
+    """With the joints' errors only dropped, which is quick and good enough for a drawing."""
     assert model.kinematics is not None
-    return Skeleton(model.kinematics.calibration, model.measured, model.inputs.shift, metres)
+    calibration = model.kinematics.calibration
+    return Skeleton(calibration, calibration.without_errors, model.measured, model.inputs.shift)
+
+
+def noise(model: Model) -> Array:
+    """(f,): the variance of each of the sensor's readings."""
+    machine = model.kinematics
+    assert machine is not None
+    return np.asarray((model.noise[0] * machine.scale**2)[machine.calibration.sensor.columns])
+
+
+def rigid_errors(model: Model, skeleton: Skeleton) -> dict[str, float]:
+    """For each output, the rms difference between the rigid chain and the whole model."""
+    assert model.kinematics is not None
+    z = model.inputs.encode(poses(model))
+    scores, rigid = model.weigh(z)[0], replace(model.kinematics, calibration=skeleton.rigid)
+    squared = ((rigid.predict(z) - scores) * model.outputs.decode(scores)[1]) ** 2
+    sizes = np.sqrt(model.outputs.by_channel(squared.mean(0))).tolist()
+    return dict(zip(model.outputs.names, sizes, strict=True))
 
 
 def poses(model: Model) -> Array:
@@ -37,11 +64,11 @@ def accuracy(model: Model) -> dict[str, dict[str, float]]:
     scores, leverage = model.weigh(model.inputs.encode(poses(model)))
     leverage = leverage / (1 - leverage).clip(0.1)
     slopes = model.outputs.decode(scores)[1] ** 2
-    noise, doubt = (
+    noisy, doubt = (
         model.outputs.by_channel((variance * slopes).mean(0))
         for variance in (model.noise[0], model.noise[1] * leverage)
     )
-    sizes = np.sqrt([noise, doubt, noise + doubt]).T.tolist()
+    sizes = np.sqrt([noisy, doubt, noisy + doubt]).T.tolist()
     keys = "noise", "model", "total"
     return {
         name: dict(zip(keys, own, strict=True))
@@ -49,9 +76,9 @@ def accuracy(model: Model) -> dict[str, dict[str, float]]:
     }
 
 
-def geometry(model: Model, metres: float | None = None) -> dict[str, Any]:
+def geometry(own: Skeleton) -> dict[str, Any]:
     """The joints, the tool and the sensor, in the sensor's frame with every input at zero."""
-    chain = (own := skeleton(model, metres)).chain
+    chain = own.chain
     joints = [
         {
             "name": name,
@@ -74,7 +101,7 @@ def geometry(model: Model, metres: float | None = None) -> dict[str, Any]:
 
 
 def describe(model: Model, metres: float | None = None) -> dict[str, Any]:
-    own, x, facts = skeleton(model, metres), poses(model), geometry(model, metres)
+    x, facts = poses(model), geometry(own := skeleton(model, metres))
     columns = x.T[own.chain.drivers[0]]
     for joint, seen, doubt in zip(facts["joints"], columns, _doubts(model, x), strict=True):
         joint |= {"range": [float(seen.min()), float(seen.max())], "doubt": doubt}

@@ -16,9 +16,9 @@ from evokm_node.kinematics import export, wording
 from evokm_node.machines.model import Model
 
 NEXT = 3  # poses that it proposes
-EXPLAINED = (
-    "Axes and points are in the sensor's frame and the outputs' unit, with every input at zero. "
-    "`doubt` is the model's over the noise, if that joint alone turned 90° either way."
+DOUBT = (
+    "`doubt` is the model's uncertainty as a multiple of the sensor's noise, if that joint alone "
+    "were moved anywhere within 90° of its middle."
 )
 
 
@@ -45,12 +45,21 @@ def run(args: Namespace, model: Model) -> None:
 
 
 def _written(args: Namespace, model: Model) -> export.WrittenChain:
-    skeleton, machine = kinematic.skeleton(model, args.metres), model.kinematics
-    if not (args.urdf and machine):
-        return export.new_urdf(skeleton, args.model.stem)
-    original = export.Original(args.urdf, args.urdf_joints, args.sensor_link, args.tool_link)
-    noise = (model.noise[0] * machine.scale**2)[machine.calibration.sensor.columns]
-    return export.edited_urdf(skeleton, original, kinematic.poses(model) + skeleton.shifts, noise)
+    skeleton = kinematic.skeleton(model, args.metres)
+    if args.urdf:
+        original = export.Original(args.urdf, args.urdf_joints, args.sensor_link, args.tool_link)
+        x = kinematic.poses(model) + skeleton.shifts
+        written = export.edited_urdf(skeleton, original, x, kinematic.noise(model))
+    else:
+        written = export.new_urdf(skeleton, args.model.stem)
+    if kinds := skeleton.calibration.flaws():
+        errors = kinematic.rigid_errors(model, skeleton)
+        sizes = wording.listed([f"{size:.2g} in {name}" for name, size in errors.items()])
+        written.notes.append(
+            f"The file has no place for the joints' errors of {wording.listed(kinds)}. It holds "
+            f"the nearest rigid chain, which differs from the model by an rms of {sizes}."
+        )
+    return written
 
 
 def _show(facts: dict[str, Any], model: Model) -> None:
@@ -73,7 +82,11 @@ def _show(facts: dict[str, Any], model: Model) -> None:
     places = [f"at {vector(point)}" for point in tool["points"]]
     places += [f"turned by the roll, pitch and yaw {vector(tool['rpy'])}"] if "rpy" in tool else []
     errors = f" The joints have errors of {wording.listed(kinds)}." if kinds else ""
-    paragraph(f"{EXPLAINED} There the tool is {wording.listed(places)}.{errors}")
+    unit = "the outputs' unit" if facts["sensor"]["metric"] else "an arbitrary unit of length"
+    paragraph(
+        f"Axes and points are in the sensor's frame and in {unit}, with every input at zero. "
+        f"The tool is then {wording.listed(places)}.{errors} {DOUBT}"
+    )
     paragraph("At new poses like the learned ones, expect these rms errors in the outputs' units:")
     sizes = [
         [name, *(f"{size:.3g}" for size in own.values())] for name, own in facts["accuracy"].items()

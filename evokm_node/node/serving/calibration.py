@@ -32,7 +32,8 @@ class CalibrationStatus:
         if stale or not self._model or model.version != self._model.version:
             self._model, self._time = model, time.monotonic()
             accuracy = {name: own["total"] for name, own in kinematic.accuracy(model).items()}
-            self._figures = {"accuracy": accuracy, "chain": kinematic.geometry(model)}
+            chain = kinematic.geometry(kinematic.sketch(model))
+            self._figures = {"accuracy": accuracy, "chain": chain}
         return self._figures
 
 
