@@ -46,7 +46,7 @@ def _running(commands: Any) -> None:
         commands, "demo", "demos.demo:run", "watch a simulated robot learn, recover and remember",
         "demo", "demo --monitor", "demo --damage tool --json", "demo --arm",
     )  # fmt: skip
-    add_robot(p, "slip", "tell of an unknown arm that explores, weighs parts, is bumped and wears")
+    add_robot(p, "slip", "tell of an unknown arm that explores, weighs parts, is pushed and wears")
     p.add_argument("--verbose", "-v", action="store_true", help="show every job and its verdict")
     p.add_argument("--monitor", action="store_true", help="go slowly, and show it in the browser")
     add_json(p)

@@ -180,7 +180,7 @@ def _holding(status: Message) -> Iterator[str]:
     elif "chain" in status:
         tools = [own for own in status["changes"] if own["cause"] == "tool"]
         yield f"Another tool: {change(tools[0])}." if tools else "The tool that it first learned."
-    yield f"Context {name}." if name else f"Context {status['context']}, which has no name."
+    yield f"This state is remembered as context {name or status['context']}."
     if payload and not status["torque_scale"]:
         yield "Masses and forces assume outputs in N·m."
 

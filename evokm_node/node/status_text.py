@@ -260,7 +260,8 @@ def _sentence(event: dict[str, Any], context: str) -> str:
     if kind == "withholding":
         return f"withholding rows, since {_WITHHELD[reason]}"
     if kind == "drift":
-        text = f"drift: {change(event)}, in a {reason} from row {event['onset']}"
+        how = "back to a known state" if reason == "return" else f"in a {reason}"
+        text = f"drift: {change(event)}, {how} from row {event['onset']}"
         return text + f"; it is in {context}" * ("context" in event)
     if kind == "revised":
         now = change(event) if event["now"] == "drift" else _REVISED[event["now"]]

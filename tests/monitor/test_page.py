@@ -122,7 +122,7 @@ def test_the_page_the_status_and_the_metrics_give_one_diagnosis(cell):
     arm.arm.carry(0.8)
     arm.work(client, 6, slip=0.15)
     client.command("rename", name=NASTY)
-    expect(answer(part, "What is it holding?")).to_contain_text(f"Context {NASTY}.")
+    expect(answer(part, "What is it holding?")).to_contain_text(f"context {NASTY}.")
 
     def figure(question, pattern):
         expect(card := answer(part, question)).to_contain_text(re.compile(pattern))
@@ -166,7 +166,7 @@ def test_the_serving_context_is_plain_at_the_top_by_name(cell):
     client.command("rename", name="empty")
     for number in range(8):
         client.command("context", name=f"part {number}")
-    expect(answer(part, "What is it holding?")).to_contain_text("Context part 7.")
+    expect(answer(part, "What is it holding?")).to_contain_text("context part 7.")
     expect(cell.page.locator("#overview")).to_contain_text("context part 7")
     expect(part.locator(".contexts tr").nth(1)).to_contain_text(re.compile("part 7.*serving"))
     expect(part.locator(".errors .annotation").last).to_have_text("context part 7")

@@ -93,6 +93,7 @@ class _Story:
         self._move(SECONDS - 10)
         errors = {"nmse_healthy": self._measure(f"After {SECONDS} s")}
         say(f"  {self._node.status()['machines'][0].get('chain', 'It has found no chain.')}")
+        say("  Gaze angles measure no lengths, so changes are sized in degrees of gaze.")
         for damage in "tool", "bump", "wear" if asked == "wear" else "slip", "bent":
             if damage == "bent":
                 self._recall()
@@ -165,13 +166,11 @@ class _Story:
 
 
 def _is_news(event: dict[str, Any], push: bool, unnamed: bool) -> bool:
-    if event["event"] == "drift":
-        return bool(event["reason"] != "return")  # `recalled` says that
     if event["event"] == "revised":
         return bool(event["revises"] == "drift")
     if event["event"] in ("job_started", "promoted"):
         return event["reason"] in ("unexplained", "drift") and unnamed
-    return event["event"] in ("recalled", "fault", *(("contact", "contact_ended") if push else ()))
+    return event["event"] in ("drift", "fault", *(("contact", "contact_ended") if push else ()))
 
 
 def _until(condition: Callable[[], object]) -> None:

@@ -1,4 +1,4 @@
-"""`evokm demo --arm`: an unknown arm explores, is ready, weighs parts, is bumped, and wears."""
+"""`evokm demo --arm`: an unknown arm explores, is ready, weighs parts, is pushed, and wears."""
 
 from __future__ import annotations
 

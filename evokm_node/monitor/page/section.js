@@ -100,7 +100,7 @@ export class Section {
         own.name ?? own.context,
         own.payload ? `${short(own.payload.mass)} kg` : "–",
         own.rows,
-        duration(own.seconds),
+        this.status.poses ? "–" : duration(own.seconds), // separate poses measure no time
         own.serving ? "serving" : "",
       ]);
     fill(this.part(".contexts"), ["context", "payload", "rows", "in use for", ""], remembered);
