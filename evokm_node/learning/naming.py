@@ -69,9 +69,7 @@ def enter(pipeline: SamplePipeline, switch: Switch) -> None:
         since, earlier = _start(pipeline, switch.t), knowledge.earlier
         # If the word comes late, its change may have been found already, under the old name.
         # One that the robot has stated itself was no mistake.
-        found = earlier and all(
-            knowledge.changes[n].onset[0] >= 0 for n in left.changes - earlier.changes
-        )
+        found = not transitions.stated
         if earlier and found and known is not left and since < knowledge.entered + window:
             knowledge.enter(replace(left, changes=earlier.changes), since := knowledge.entered)
         promised = not knowledge.find(switch.context) and switch.context

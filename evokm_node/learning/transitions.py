@@ -33,6 +33,7 @@ class Transitions:
     learning: Learning
     expected_until: float = -np.inf  # a change that comes before then is the one announced
     changed_at: float = -np.inf
+    stated: bool = False  # whether the robot itself has stated the last change
     suspected: tuple[Change, Errors] | None = None  # an unknown change, that a search must confirm
 
     @property
@@ -137,6 +138,7 @@ class Transitions:
         if load:
             context = replace(context, changes=knowledge.add(load, context.changes))
         self._enter(context, since, expected := bool(new or load), None)
+        self.stated = True
         recalled = events.Recalled({}, {}, counters.seen, None, number, context.name)
         counters.emit(events.ContextStarted(number, context.name) if new else recalled)
         self.versions.follow(Rule.CORRECTED if expected else Rule.RECALLED)
@@ -155,7 +157,7 @@ class Transitions:
         self.counters.last_context = max(self.counters.last_context, context.number)
         knowledge.enter(context, since)
         self.changed_at = knowledge.clock if new else -np.inf
-        self.suspected, self.schedule.unexplained = None, 0.0
+        self.suspected, self.schedule.unexplained, self.stated = None, 0.0, False
 
     def continued_by(self, found: Change) -> Change | None:
         """The slow change that it takes further, or brings back as a rest does a warm-up."""

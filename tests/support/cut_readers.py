@@ -39,6 +39,8 @@ with contextlib.ExitStack() as stack:
     @contextlib.contextmanager
     def outage():
         """It lasts until the node has given its readers up."""
+        # TCP sends no keepalive while it waits for an acknowledgement, and retries for minutes.
+        until(lambda: "unacked" not in sh("ss --tcp --info state established dst 10.77.0.2"))
         sh(f"{far} link set far down")
         until(lambda: not trainer.status()["ports"]["model:o"]["has_readers"])
         yield
