@@ -66,6 +66,8 @@ def identify(task: Task, folds: int = 5) -> IdentifiedChain | None:
     units = np.pad(usual_units(x[:, :count], task.periods), (0, x.shape[1] - count))
     evolution = Evolution(poses, known, units, task.seed, insist=bool(task.kind))
     starts = [task.warm.chain.at((centres - task.warm.centres)[:, None])] if task.warm else []
+    # No mutation adds a joint that has only now begun to move.
+    starts = [own for own in starts if np.isin(np.flatnonzero(travel), own.drivers).all()]
     drawn = task.tree and nominal.placed(
         task.tree, poses, known[:SENSORS], centres, units, task.seed
     )

@@ -292,7 +292,7 @@ class Refit:
             )
         z, t = model.inputs.encode(self.x[rows]), self.problem.blocks.rows[rows, TIME]
         model = with_sample(
-            replace(model, box=extent(z), span=extent(targets[rows])), t, z, targets[rows]
+            replace(model, box=model.box_of(z), span=extent(targets[rows])), t, z, targets[rows]
         )
         held = [change for change in changes.values() if change.shares[-1]]
         return with_readings(model, held), changes, model.outputs.decode(targets)[0]

@@ -271,6 +271,10 @@ class Model(model_file.Contents):
         margin = np.maximum(MARGIN * (high - low), self._reach) + 1e-9
         return low - margin, high + margin
 
+    def box_of(self, *rows: Array) -> Array:
+        """Once it has learned these. A chain learns nothing of an input that drives no joint."""
+        return np.where(self._reach, extent(*rows), self.box) if self.kinematics else extent(*rows)
+
     def outside(self, z: Array) -> Array:
         low, high = self.bounds()
         return np.asarray(((z < low) | (z > high)).any(1))
@@ -285,8 +289,8 @@ class Model(model_file.Contents):
         grown = [
             dataclasses.replace(h, machine=h.machine.grown(z, most_centres)) for h in self.heads
         ]
-        box, span, chain = extent(self.box, z), extent(self.learned_span, targets), self.kinematics
-        if chain:
+        box, span = self.box_of(self.box, z), extent(self.learned_span, targets)
+        if chain := self.kinematics:
             chain = chain.updated(z, targets - self.scores(z) + chain.predict(z))
             targets = targets - chain.predict(z)
         heads = coupling.updated(grown, z, targets, self.row_weights(z))

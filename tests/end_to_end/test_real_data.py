@@ -113,11 +113,10 @@ def ur10e_stream(data):
 
 
 @pytest.mark.long
-def test_ur10e_takes_a_payload_and_recalls_being_without(ur10e_stream, known_to_fail):
+def test_ur10e_takes_a_payload_and_recalls_being_without(ur10e_stream):
     stream, other = copy.deepcopy(ur10e_stream), ur10e("15")[::2]
     stream.follow(ur10e("14 loaded")[::2])
     assert stream.events("drift")
-    known_to_fail("the one load is reported as three drifts")
     assert [stream.status(key) for key in ("drifts", "contexts")] == [1, 2]
     predicted = stream.follow(other)[0][other.judged]
     assert stream.status("drifts") == 2 and [e["context"] for e in stream.events("recalled")] == [1]

@@ -181,3 +181,15 @@ def test_a_node_proposes_poses_until_it_has_enough(nodes):
         client.settle()
     x = rig.poses(99)
     assert proposal.coverage > 0.9 and rig.miss(np.array(client.predict(x).y), x) < 1
+
+
+def test_a_joint_that_stood_in_the_first_poses_joins_the_chain_once_it_moves():
+    cell = Cell(10.0)
+    x = cell.rig.poses(60)
+    x[:30, 0] = x[0, 0]
+    y, t = cell.rig.read(x), 10.0 * np.arange(60)
+    cell.stream.feed(x[:32], y[:32], t[:32], batch=1)
+    model = cell.stream.learner.serving
+    assert model.kinematics and model.answer(x[30:32]).novel.all()
+    cell.stream.feed(x[32:], y[32:], t[32:], batch=1)
+    assert cell.miss() < 2 and not cell.drifts() and not cell.stream.status("dropped")

@@ -16,8 +16,8 @@ from seeds import long, slow
 KNOWN = {
     2: dict.fromkeys(["detection", "healing"], "a slip just as an obstacle goes"),
     16: dict.fromkeys(
-        ["calibration", "detection", "recovery", "accuracy"],
-        "static poses are taken for a stream",
+        ["detection", "recovery", "accuracy"],
+        "poses of a mapping that is no chain count as a stream",
     ),
 }
 

@@ -20,8 +20,7 @@ def test_a_push_leaves_no_trace(seed, seconds):
 
 
 @seeds(2)
-def test_touches_are_reported_while_pinned(seed, known_to_fail):
-    known_to_fail("one of the two touches is never reported as a contact", seed == 1)
+def test_touches_are_reported_while_pinned(seed):
     robot, stream, _ = healthy(seed)
     stream.learner.pin(True)
     serving, rows = stream.learner.serving, stream.status("rows")

@@ -49,9 +49,7 @@ def with_outliers(rng, y):
     "cause, channel, size",
     [("input_offset", "x4", 8), ("output_offset", "y2", 3), ("output_gain", "y1", 0.3)],
 )
-def test_reaching_with_false_detections_is_told_what_changed(
-    seed, cause, channel, size, known_to_fail
-):
+def test_reaching_with_false_detections_is_told_what_changed(seed, cause, channel, size):
     (robot, stream, before), rng = healthy(seed), np.random.default_rng(seed)
     gain, offset = [1 + size * (cause == "output_gain"), 1, 1], [0, size * (channel == "y2"), 0]
     robot.damage = DAMAGES["slip"].scaled(cause == "input_offset")
@@ -65,7 +63,6 @@ def test_reaching_with_false_detections_is_told_what_changed(
     caused, rows = error(), robot.move(150)
     stream.feed(rows[0], with_outliers(rng, rows[1] * gain + offset))
     [drift] = stream.events("drift")
-    known_to_fail("a gain is named as an offset", (cause, seed) == ("output_gain", 4))
     assert (drift["cause"], drift["channel"]) == (cause, channel) and error() < 0.03 * caused
     assert drift["size"] == pytest.approx(size, rel=0.1) and 0 < drift["size_std"] < 0.1 * size
 

@@ -173,14 +173,13 @@ def test_stamps_that_are_no_seconds_do_no_harm_elsewhere(unit):
 
 @pytest.mark.slow
 @seeds(2)
-def test_it_is_not_healthy_until_it_is_good(seed, known_to_fail):
+def test_it_is_not_healthy_until_it_is_good(seed):
     (x, y), stream, seen = Arm(seed, 3).record(1500), Stream(9, 3), set()
     for at in range(0, 1500, 50):
         stream.feed(x[at : at + 50], y[at : at + 50], np.arange(at, at + 50) / 100)
         seen.add(condition := stream.condition())
         assert condition != "healthy" or stream.status("nmse") < 0.5
     assert seen & {"inaccurate", "untested"}
-    known_to_fail("it is untested at the end, after it has been healthy", seed == 1)
     assert condition == "healthy"
 
 
