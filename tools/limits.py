@@ -219,7 +219,9 @@ def batch(folder: Path) -> None:
         assert sum(reply["ok"] for reply in replies) == 16
         refused(16, lambda: replies[0]["error"])
 
-    life(folder, SMALL | {"tuning": FIXED | {"max_centres": 20}}, x[1:], y[1:], then=more)
+    # The window holds them all, since a replay may evict other rows than the first run did.
+    mapping = SMALL | {"tuning": FIXED | {"max_centres": 20}, "learning": {"window": 50_000}}
+    life(folder, mapping, x[1:], y[1:], then=more)
 
 
 @case
