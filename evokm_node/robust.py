@@ -20,6 +20,15 @@ def scale(residuals: Array) -> Array:
     return np.asarray(np.median(np.abs(residuals), axis=0) / MAD + 1e-100)
 
 
+def weighted_scale(residuals: Array, counts: Array) -> Array:
+    """Likewise from a weighted median, for residuals that count so much: both (n, f), to (f,)."""
+    order = np.abs(residuals).argsort(0)
+    below = np.take_along_axis(counts, order, 0).cumsum(0)
+    columns = np.arange(residuals.shape[1])
+    middle = order[(below < below[-1] / 2).sum(0), columns]
+    return np.asarray(np.abs(residuals[middle, columns]) / MAD + 1e-100)
+
+
 def weights(deviations: Array, trusted: float = TRUSTED, rejected: float = REJECTED) -> Array:
     """For residuals over their scale: 1 up to `trusted`, then linearly down to 0 at `rejected`."""
     return np.asarray(np.clip((rejected - np.abs(deviations)) / (rejected - trusted), 0.0, 1.0))

@@ -129,8 +129,8 @@ class Archive:
             _, first, block = np.unique(clock // BLOCK, return_index=True, return_inverse=True)
             worth = np.ones(len(first))
             if model:
-                leverage = model.weigh(model.inputs.encode(self.layout.x(rows[first])))[1]
-                worth = leverage.mean(1)
+                z = model.inputs.encode(self.layout.x(rows[first]))
+                worth = (model.weigh(z)[1] * model.row_weights(z)).mean(1)
             # Blocks at one place have the same leverage, and must not all go at once.
             worth = (worth * np.random.default_rng(0).uniform(1, 2, len(worth)))[block]
             worth[-spare:] = np.inf

@@ -227,11 +227,14 @@ class Refit:
         shares = np.column_stack([0 * clock, *self.shares.values()])[present]
         shares = (shares / np.abs(shares).max(0).clip(1)).round()
         states = np.unique(shares @ 3.0 ** np.arange(shares.shape[1]), return_inverse=True)[1]
+        # A joint that stands has little weight, so its weighted errors say nothing of the noise.
+        counts, groups = self._weights[present] ** 2, states == np.unique(states)[:, None]
         for _ in range(ROUNDS):
             errors = self._studentised()[present]
             # The model may fit one state of the robot less well. Most of its rows are still good.
-            each = np.array([robust.scale(errors[states == k]) for k in range(states.max() + 1)])
-            sizes = np.abs(errors) / np.maximum(each, robust.scale(errors).clip(EXACT))[states]
+            each = np.array([robust.weighted_scale(errors[own], counts[own]) for own in groups])
+            overall = robust.weighted_scale(errors, counts).clip(EXACT)
+            sizes = np.abs(errors) / np.maximum(each, overall)[states]
             # A stretch counts by the mean logarithm, to which a lone outlier adds little.
             means = [
                 np.bincount(stretch, own) / np.bincount(stretch) for own in np.log1p(sizes.T**2)
