@@ -136,7 +136,9 @@ class ChangeDetector:
         rival = best(own for own in (null, *options) if own.kind is not Kind.FROZEN)
         wrong = held.steps[(np.abs(medians(held.z)) > NORMAL * buffer.noise.scale).any(1)]
         long = len(wrong) > 2 and wrong.sum() >= BRIEF - SOON
-        errors = errors_of(frames, held.rows[min(held.at(episode.onset), len(held) - 1)])
+        # A contact that first passed for a change may have no rows left here.
+        over = episode.reported if held.clock[0] > last else None
+        errors = over or errors_of(frames, held.rows[min(held.at(episode.onset), len(held) - 1)])
         announced = self._transitions.announced
         # Arms take loads and go back to earlier states every day. Any other change must last.
         load = found.change.cause is Cause.PAYLOAD and found.change.is_significant
@@ -146,7 +148,7 @@ class ChangeDetector:
         usual = found.kind is Kind.RETURN or load or grows or announced
         prompt = usual and (settled or (clear and found.kind is Kind.RETURN))
         ended = found.kind is Kind.CONTACT and not found.lasts
-        if found is null:
+        if found is null and not over:
             unsure = not self._knowledge.noise.tested or (settled and self._transitions.adapting)
             if calm or lasted or (unsure and not still):
                 self.suspicious |= null is not options[0]
