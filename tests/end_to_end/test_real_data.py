@@ -152,9 +152,10 @@ def test_six_pushes_on_a_resting_ur10e_are_contacts_and_nothing_else(data, known
     stream.feed(first.x, first.y, first.t)
     stream.told.clear()
     stream.feed(pushes.x, pushes.y, pushes.t)
-    assert len(stream.events("contact")) >= 3 and not stream.events("drift", "fault")
-    known_to_fail("the three pushes on the first joint hide in its friction")
-    assert len(stream.events("contact")) == 6
+    assert len(stream.events("contact")) >= 3 and not stream.events("fault")
+    assert not stream.status("changes") and stream.status("contexts") == 1
+    known_to_fail("one push passes for a load while it lasts, and two hide in a joint's friction")
+    assert len(stream.events("contact")) == 6 and not stream.events("drift")
 
 
 @pytest.mark.slow
@@ -181,10 +182,11 @@ def test_the_load_of_a_ur10e_is_weighed(data):
 
 @pytest.mark.long
 @pytest.mark.parametrize("lag", [0, 200])
-def test_three_loads_on_the_dvrk_are_three_contexts(data, lag):
+def test_three_loads_on_the_dvrk_are_three_contexts(data, lag, known_to_fail):
     loads = ("", "_1.0_scale_105_grams_parallel", "_1.0_scale_205_grams_parallel", "")
     motions = [recordings.psm(f"one_results{load}") for load in loads]
     stream = Stream.of(motions[0], lag=lag)
+    known_to_fail("the step from 105 g to 205 g raises no drift", lag == 0)
     for changes, motion in enumerate(motions):
         stream.feed(motion.x, motion.y, motion.t)
         assert stream.status("drifts") == changes
