@@ -14,6 +14,7 @@ from evokm_node.learning.constants import (
     BRIEF,
     CALM,
     CORRELATION,
+    EVIDENCE,
     LAG,
     MARGIN,
     MIN_ROWS,
@@ -307,13 +308,14 @@ class ChangeDetector:
         bar = standing.fit.evidence + MARGIN  # its prior odds have been overcome
         if found.score > bar and not changed:
             bar = max(bar, best(self._candidates.gradual(hypotheses)).score)
-        if found.score > bar and later:  # it must also beat the two errors with a cause each
-            rest, later = Hypotheses(frames.given(standing.fit)), replace(later, others={})
-            bar = max(bar, best(self._candidates.sudden(rest, later, later.onset)).score)
-        first_load = all(own.cause is not Cause.PAYLOAD for own in before.changes.values())
-        # On this geometry the load is no rigid body, and it errs again.
+        # On this geometry the first load is no rigid body.
         slack = standing.change.cause is Cause.PAYLOAD and standing.change.scale > RIGID
-        if found.score <= bar and later and first_load and slack:
+        slack &= all(own.cause is not Cause.PAYLOAD for own in before.changes.values())
+        if later and (found.score > bar or slack):  # the two errors may have a cause each
+            rest, later = Hypotheses(frames.given(standing.fit)), replace(later, others={})
+            both = best(self._candidates.sudden(rest, later, later.onset)).score
+            slack, bar = slack and both < bar + EVIDENCE, max(bar, both)
+        if found.score <= bar and later and slack:
             self._transitions.distrust_geometry()
             self.provisional = None
             self._dismiss(later, standing, errors_of(frames, frames.rows[-1]), typical=False)
