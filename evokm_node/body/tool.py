@@ -79,6 +79,16 @@ class Tool:
             self.usual_mass * np.append(SHAPE, [SLACK / LENGTH] * 3 * len(self.inner))
         )
 
+    def nearest_rigid(self) -> Array:
+        """(10, k): for each number at its usual size, the rigid load with the nearest torques.
+
+        The inner links' moments can stand in for much of a mass, so the mass alone says little.
+        Nearness is measured by the precision of the body's numbers, which the rows have given.
+        """
+        s = self.model.shared
+        seen = np.linalg.solve(self.model.heads[0].machine.root[:s, :s], self.weights())
+        return np.asarray(np.linalg.lstsq(seen[:, :10], seen, rcond=None)[0] * self.sizes)
+
     def forces(self, z: Array) -> Array:
         """(n, f, 3, k): for a newton along x, y and z of the base, and for each of its levers."""
         state = self._state(z) * np.array([1, 0, 0])[:, None, None]

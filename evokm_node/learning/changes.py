@@ -211,10 +211,13 @@ class Term:
     def estimated(self, delta: Array, root: Array) -> Change:
         """The change, for a δ with this mean and the covariance root rootᵀ."""
         change, model, first = self.change, self.model, self.change.columns[0]
-        size = float(self.sizes @ delta) + (0 if self.steps else change.size or 0)
-        change = replace(change, size=size, std=float(np.linalg.norm(self.sizes @ root)))
+        numbers = self.sizes[None]
         if change.cause is Cause.PAYLOAD:
-            tool, moment = self.tool, (delta[:4] * self.tool.sizes[:4] / 2)[1:]
+            numbers = np.pad(self.tool.nearest_rigid()[:4] / 2, ((0, 0), (0, len(model.heads))))
+        size = float(numbers[0] @ delta) + (0 if self.steps else change.size or 0)
+        change = replace(change, size=size, std=float(np.linalg.norm(numbers[0] @ root)))
+        if change.cause is Cause.PAYLOAD:
+            tool, moment = self.tool, numbers[1:] @ delta
             centre = tool.chain.body.frames[tool.link] @ moment * LENGTH / (size or np.inf)
             return replace(change, delta=delta, centre=(*centre.tolist(),), geometry=tool.geometry)
         if change.cause is Cause.INPUT_OFFSET:
