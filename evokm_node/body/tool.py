@@ -82,7 +82,7 @@ class Tool:
     def nearest_rigid(self) -> Array:
         """(10, k): for each number at its usual size, the rigid load with the nearest torques.
 
-        The inner links' moments can stand in for much of a mass, so the mass alone says little.
+        In slow motion the inner links' moments can stand in for any share of a mass.
         Nearness is measured by the precision of the body's numbers, which the rows have given.
         """
         s = self.model.shared

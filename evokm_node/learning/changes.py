@@ -208,12 +208,16 @@ class Term:
                 columns[:, c] = design @ self.steps[c]
         return columns
 
-    def estimated(self, delta: Array, root: Array) -> Change:
-        """The change, for a δ with this mean and the covariance root rootᵀ."""
+    def estimated(self, delta: Array, root: Array, compared: bool = False) -> Change:
+        """The change, for a δ with this mean and the covariance root rootᵀ.
+
+        A load that is `compared` with a known weight counts as the rigid one with like torques.
+        """
         change, model, first = self.change, self.model, self.change.columns[0]
         numbers = self.sizes[None]
         if change.cause is Cause.PAYLOAD:
-            numbers = np.pad(self.tool.nearest_rigid()[:4] / 2, ((0, 0), (0, len(model.heads))))
+            numbers = self.tool.nearest_rigid() if compared else np.diag(self.tool.sizes)
+            numbers = np.pad(numbers[:4] / 2, ((0, 0), (0, len(model.heads))))
         size = float(numbers[0] @ delta) + (0 if self.steps else change.size or 0)
         change = replace(change, size=size, std=float(np.linalg.norm(numbers[0] @ root)))
         if change.cause is Cause.PAYLOAD:

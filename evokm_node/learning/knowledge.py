@@ -196,6 +196,7 @@ class Knowledge:
         self.changes = {
             n: replace(own, weight=mass if own is load else None) for n, own in self.changes.items()
         }
+        self.refit()
         self._keep_calibration(0.0)
         assert self.model is not None and self.model.torque_scale is not None
         return self.model.torque_scale

@@ -276,10 +276,12 @@ class Refit:
             [self._posterior.mean, self._posterior.root]
         )
         moves: list[list[Array]] = [[] for _ in self._unit]  # likewise, of each output's weights
+        compared = any(own.weight for own in changes.values())
         for n, term in self._terms.items():
             delta = shared[first : (first := first + len(term.sizes))].copy()
             delta[:, 0] += self._prior_mean(term)
-            changes[n] = replace(term.estimated(delta[:, 0], delta[:, 1:]), scale=changes[n].scale)
+            found = term.estimated(delta[:, 0], delta[:, 1:], compared)
+            changes[n] = replace(found, scale=changes[n].scale)
             for c, step in term.steps.items():
                 moves[c].append(changes[n].shares[-1] * step @ delta)
         pairs = zip(model.heads, self._posterior.groups, strict=True)
