@@ -165,16 +165,15 @@ def pushes() -> None:
 
 
 def payload() -> None:
-    """A UR10e that has been tuned on one motion and has run another takes 2.805 kg."""
-    first, second = ur10e("14"), ur10e("15")
-    for urdf in (str(data("ur10e/ur10e.urdf")), None):
+    """A UR10e that has been tuned on one motion, and has run it or another, takes 2.805 kg."""
+    first, other, given = ur10e("14"), ur10e("15"), str(data("ur10e/ur10e.urdf"))
+    cases = {"with the URDF": (given, other), "without": (None, other), "one motion": (None, first)}
+    for name, (urdf, second) in cases.items():
         settings = {"torque_scale": recordings.UR10E_GAINS, "urdf": urdf}
         stream = Stream.of(first, tuning=settings)
         stream.learner.adopt(first.tune(**settings).model, "tuned")
         stream.feed(second.x, second.y, second.t)
-        print(
-            "with the URDF" if urdf else "without", loaded(stream, ur10e("14 loaded")), flush=True
-        )
+        print(name, loaded(stream, ur10e("14 loaded")), flush=True)
 
 
 def delay() -> None:
