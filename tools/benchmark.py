@@ -195,7 +195,8 @@ def reading(folder: Path) -> None:
     (path := folder / "large.csv").write_text(
         ",".join("abcdefghijklmnopqrst") + "\n" + text.getvalue() * 10
     )
-    script = """import {}, pathlib, sys, time
+    # Both need pandas, so its import is in neither time.
+    script = """import {}, pandas, pathlib, sys, time
 began = time.perf_counter()
 {}(pathlib.Path(sys.argv[1]))
 peak = [line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")]
